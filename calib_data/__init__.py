@@ -1,0 +1,1 @@
+"""The default calibration photos, shipped as package data."""

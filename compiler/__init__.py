@@ -1,0 +1,1 @@
+"""An integer graph in, a program and packed weights out."""

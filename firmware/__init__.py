@@ -1,0 +1,1 @@
+"""The bare-metal C sources, shipped as package data."""

@@ -1,0 +1,1 @@
+"""The overlay's Verilog sources, shipped as package data."""

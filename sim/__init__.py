@@ -1,0 +1,1 @@
+"""Runs compiled programs on the host: emulator, Verilator bench and QEMU board."""

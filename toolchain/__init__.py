@@ -1,0 +1,1 @@
+"""Quantize a trained CNN and compile it for a Zynq overlay."""
