@@ -41,6 +41,17 @@ class Segment:
     estimated_cycles: int
 
 
+@dataclass(frozen=True)
+class KnownAnswer:
+    """What the segments alone, run in order, make of writable regions that start as a test pattern.
+
+    No ARM step takes part, so the answer is exact.
+    """
+
+    checksums: tuple[int, ...]  # what each profile slot's CHECKSUM counter gains
+    written_crc: int  # CRC-32 of the OUTPUT region afterwards
+
+
 Step = Segment | ToMap | ToArray | Host
 
 
@@ -68,3 +79,4 @@ class Program:
     layers: tuple[str, ...]  # the name of each profile slot, in the order of execution
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # float32 arrays for `Host` steps
     classes: tuple[str, ...] = ()
+    known_answer: KnownAnswer | None = None  # for the firmware's check mode; `qcompile sd` adds it

@@ -38,6 +38,11 @@ class Target:
     def macs_per_cycle(self) -> int:
         return self.lanes * 256
 
+    @property
+    def geometry(self) -> int:
+        """The value of the GEOMETRY register."""
+        return self.lanes | self.bank_words // 1024 << 8 | self.weight_rows // 16 << 16 | self.video << 31
+
     def verilog_parameters(self) -> dict[str, int]:
         return {
             "TARGET_CODE": self.code,
