@@ -123,7 +123,7 @@ def cosine_similarity(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
 
 
 def doubt_labels(predicted: np.ndarray, labels: np.ndarray, class_count: int) -> str | None:
-    """Says so if the FP32 model's answers suggest that the labels or the preprocessing are wrong."""
+    """Says so if FP32's answers suggest that the labels or the preprocessing are wrong."""
     hits = np.count_nonzero(predicted == labels)
     for offset, cause in ((1, "look 1-based"), (-1, "look one too low (has the model a background class?)")):
         shifted = np.count_nonzero(predicted + offset == labels)
