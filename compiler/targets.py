@@ -65,6 +65,7 @@ class Board:
     cpu_mhz: int
     uart: int
     uart_clock_mhz: int
+    vivado_name: str = ""  # of the board files that set up its DDR and pins
 
 
 _XC7Z010 = Chip(lut=17_600, ff=35_200, bram36=60, dsp=80)
@@ -85,13 +86,13 @@ TARGETS = {
 BOARDS = {
     board.name: board
     for board in (
-        Board("zybo", "zynq7010", "xc7z010clg400-1", 512, 3.2e9, 650, 1, 100),
-        Board("zybo-z7", "zynq7010", "xc7z010clg400-1", 1024, 3.2e9, 667, 1, 100),
-        Board("z-turn", "zynq7020", "xc7z020clg400-1", 1024, 3.2e9, 667, 1, 100),
-        Board("pynq-z1", "zynq7020", "xc7z020clg400-1", 512, 1.6e9, 650, 0, 100),
-        Board("pynq-z2", "zynq7020", "xc7z020clg400-1", 512, 1.6e9, 650, 0, 100),
-        Board("zc706", "zynq7045", "xc7z045ffg900-2", 1024, 3.2e9, 667, 1, 50),
-        Board("zcu102", "zcu102", "xczu9eg-ffvb1156-2-e", 2048, 12.8e9, 1200, 0, 100),
+        Board("zybo", "zynq7010", "xc7z010clg400-1", 512, 3.2e9, 650, 1, 100, "zybo"),
+        Board("zybo-z7", "zynq7010", "xc7z010clg400-1", 1024, 3.2e9, 667, 1, 100, "zybo-z7-10"),
+        Board("z-turn", "zynq7020", "xc7z020clg400-1", 1024, 3.2e9, 667, 1, 100, "mys-7z020"),
+        Board("pynq-z1", "zynq7020", "xc7z020clg400-1", 512, 1.6e9, 650, 0, 100, "pynq-z1"),
+        Board("pynq-z2", "zynq7020", "xc7z020clg400-1", 512, 1.6e9, 650, 0, 100, "pynq-z2"),
+        Board("zc706", "zynq7045", "xc7z045ffg900-2", 1024, 3.2e9, 667, 1, 50, "zc706"),
+        Board("zcu102", "zcu102", "xczu9eg-ffvb1156-2-e", 2048, 12.8e9, 1200, 0, 100, "zcu102"),
     )
 }
 
