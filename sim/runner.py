@@ -9,6 +9,7 @@ import numpy as np
 from qcompile.compiler.isa import Region
 from qcompile.compiler.program import Program, Segment
 from qcompile.compiler.registers import Counter, Register
+from qcompile.quantizer import host
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Host, ToArray, ToMap
 from qcompile.sim import placement
@@ -205,7 +206,5 @@ def _run_batch(
                 shape = program.arrays[step.output]
                 arrays[step.output] = placement.to_floats(values, where.tensor, step.order, shape)
             case Host():
-                from qcompile.quantizer import host
-
-                arrays[step.output] = host.run(step, [arrays[name] for name in step.inputs])
+                arrays[step.output] = host.run(step, arrays)
     return arrays
