@@ -35,7 +35,7 @@ TOKEN_BITS = 18
 COORDINATE_BITS = 16
 TABLE_SLOTS = 2
 TABLE_BYTES = 2048
-MAX_VIDEO_WIDTH = 2560
+MAX_VIDEO_WIDTH = 4096
 
 
 class Engine(IntEnum):
@@ -288,13 +288,14 @@ class Conv(Instruction):
     Then `weight_drop` more rows, which must have been read by this or an earlier instruction, leave it.
 
     A group takes a cycle a step, but at least 4 a pass, and at least 16 when there is a finish. The operand
-    takes a step per plane, and each block starts with 4 cycles for its parameters.
+    takes a step per plane, and each block starts with 4 cycles for its parameters. An operand whose
+    x and y steps are both 0 is read once for all lanes.
     """
 
     OPCODE, ENGINE, BYTES = 7, Engine.COMPUTE, 128
     DERIVED: ClassVar = {
         "x_span": unsigned(COORDINATE_BITS - 2),
-        "y_span": unsigned(COORDINATE_BITS - 2),
+        "pixels": count(26),
         "src_row_jump": words(),
         "operand_row_jump": words(),
         "dst_row_jump": words(),
@@ -373,8 +374,8 @@ class Conv(Instruction):
         return self.width * self.x_stride
 
     @property
-    def y_span(self) -> int:
-        return self.rows * self.y_stride
+    def pixels(self) -> int:
+        return self.rows * self.width
 
     @property
     def src_row_jump(self) -> int:
