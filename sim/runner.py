@@ -9,6 +9,7 @@ import numpy as np
 from qcompile.compiler.isa import Region
 from qcompile.compiler.program import Program, Segment
 from qcompile.compiler.registers import Counter, Register
+from qcompile.compiler.targets import Board
 from qcompile.quantizer import host
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Host, ToArray, ToMap
@@ -16,6 +17,7 @@ from qcompile.sim import placement
 from qcompile.sim.device import Device
 from qcompile.sim.driver import Driver, lay_out
 from qcompile.sim.emulator import Emulator
+from qcompile.sim.rtl import BenchOptions, RtlDevice
 
 Progress = Callable[[str, int, int], None]
 
@@ -86,6 +88,20 @@ def new_ddr(program: Program) -> np.ndarray:
 
 def emulate(program: Program, inputs: Mapping[str, np.ndarray], progress: Progress | None = None) -> Result:
     with Emulator(program.target, new_ddr(program)) as device:
+        return run(program, inputs, device, progress)
+
+
+def simulate(
+    program: Program,
+    inputs: Mapping[str, np.ndarray],
+    board: Board | None = None,
+    options: BenchOptions | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Runs on the Verilog, against the DDR of `board` or of the target's default board."""
+    with RtlDevice(
+        program.target, new_ddr(program), board=board, options=options, progress=progress
+    ) as device:
         return run(program, inputs, device, progress)
 
 
