@@ -37,6 +37,7 @@ from qcompile.quantizer.int_graph import (
     Table,
     Tensor,
 )
+from tests.draw import Draw
 
 CHANNEL_COUNTS = (1, 2, 3, 4, 7, 8, 12, 15, 16, 16, 17, 24, 31, 32, 32, 33, 48, 64, 80, 255)
 KERNELS = (
@@ -66,24 +67,15 @@ def _spread(dtype):
     return 12_000 if dtype == "int16" else 50
 
 
-class Builder:
+class Builder(Draw):
     """`wide` is the chance that a map or a weight has 16 bits; `extreme`, that a scale is absurd."""
 
     def __init__(self, seed, wide=0.0, extreme=0.1):
-        self.rng = np.random.default_rng(seed)
+        super().__init__(seed)
         self.name = f"random{seed}"
         self.wide, self.extreme = wide, extreme
         self.inputs, self.nodes = [], []
         self.maps, self.arrays, self.constants = {}, {}, {}
-
-    def chance(self, probability):
-        return bool(self.rng.random() < probability)
-
-    def pick(self, *choices):
-        return choices[self.rng.integers(len(choices))]
-
-    def between(self, least, most):
-        return int(self.rng.integers(least, most + 1))
 
     def shape(self, name):
         return self.maps[name].shape

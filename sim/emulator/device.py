@@ -23,6 +23,7 @@ from qcompile.sim.device import Device, SimulationError
 from qcompile.sim.emulator import transfers
 from qcompile.sim.emulator.conv import convolve
 from qcompile.sim.emulator.state import ChipFault, Ddr, State, Turn
+from qcompile.sim.emulator.video import load_video
 
 _KINDS = {kind.OPCODE: kind for kind in isa.INSTRUCTIONS}
 _TRANSFERS: dict[type, Callable[[State, Turn, Any], None]] = {
@@ -30,6 +31,7 @@ _TRANSFERS: dict[type, Callable[[State, Turn, Any], None]] = {
     isa.Load: transfers.load,
     isa.Store: transfers.store,
     isa.LoadPixels: transfers.load_pixels,
+    isa.LoadVideo: load_video,
     isa.LoadTable: transfers.load_table,
 }
 _WORD_MASK = 0xFFFF_FFFF
