@@ -7,14 +7,14 @@ from pathlib import Path
 from qcompile.quantizer.errors import UserError
 
 DEBIAN_PACKAGES = {
-    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     "aarch64-linux-gnu-objcopy": "gcc-aarch64-linux-gnu",
     "arm-none-eabi-gcc": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
     "arm-none-eabi-objcopy": "gcc-arm-none-eabi",
     "bootgen": "xilinx-bootgen",
     "fsck.vfat": "dosfstools",
     "g++": "g++",
-    "gcc": "gcc",
+    "gcc": "gcc libc6-dev",
     "git": "git",
     "iverilog": "iverilog",
     "make": "make",
@@ -31,17 +31,27 @@ DEBIAN_PACKAGES = {
 }
 
 
+def _find(name: str) -> str | None:
+    # Debian keeps the FAT tools in sbin, which is not on an ordinary user's PATH.
+    return shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+
+
 def require(name: str) -> Path:
     """The path of a program in `DEBIAN_PACKAGES`, or an error that says how to install it."""
-    # Debian keeps the FAT tools in sbin, which is not on an ordinary user's PATH.
-    search_path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
-    found = shutil.which(name, path=search_path)
+    found = _find(name)
     if found is None:
         raise UserError(
             f"this needs the program {name}, which is not on your PATH. "
             f"On Debian or Ubuntu, install it with: sudo apt-get install {DEBIAN_PACKAGES[name]}"
         )
     return Path(found)
+
+
+def missing_packages() -> list[str]:
+    """What `scripts/test` has to install."""
+    return sorted(
+        {item for name, line in DEBIAN_PACKAGES.items() if not _find(name) for item in line.split()}
+    )
 
 
 def cache_folder() -> Path:
