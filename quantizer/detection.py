@@ -225,7 +225,7 @@ def configure(
 
 
 def recognise(outputs: Mapping[str, np.ndarray], size: Pair) -> str | None:
-    """The head that one frame's FP32 outputs leave no doubt about. Heads that need anchors are never chosen."""
+    """The head that one frame's FP32 outputs leave no doubt about; never one that needs anchors."""
     arrays = [array[0] for array in outputs.values() if array.ndim > 2 and len(array) == 1]
     if len(arrays) != len(outputs):
         return None

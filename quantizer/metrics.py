@@ -136,7 +136,7 @@ def doubt_labels(predicted: np.ndarray, labels: np.ndarray, class_count: int) ->
     ceiling = max(by_chance + 2 * math.sqrt(by_chance), min(1.5 * by_chance, by_chance + 0.1 * len(labels)))
     if len(labels) >= 8 and hits <= max(ceiling, 0.02 * len(labels)) and hits < 0.7 * len(labels):
         return (
-            f"FP32 top-1 is {hits / len(labels):.1%}, near chance ({1 / class_count:.1%}): check the order of "
-            "the classes, and --mean, --std and --bgr"
+            f"FP32 top-1 is {hits / len(labels):.1%}, near chance ({1 / class_count:.1%}): check the order "
+            "of the classes, and --mean, --std and --bgr"
         )
     return None

@@ -1,6 +1,6 @@
 """The dataset: a list of samples that are read only when a batch needs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -55,8 +55,24 @@ class Dataset:
             paths=None if self.paths is None else tuple(self.paths[index] for index in chosen),
         )
 
+    def transformed(self, function: Callable[[Batch], Batch], inputs: tuple[Input, ...]) -> "Dataset":
+        """The same samples, passed through `function` as they are read, for a model with `inputs`."""
+        return replace(self, inputs=inputs, source=_Transformed(self.source, function))
 
-class Chain:
+
+@dataclass(frozen=True)
+class _Transformed:
+    source: Source
+    function: Callable[[Batch], Batch]
+
+    def read(self, rows: np.ndarray) -> Batch:
+        return self.function(self.source.read(rows))
+
+    def picture(self, row: int) -> Image.Image | None:
+        return self.source.picture(row)
+
+
+class _Chain:
     """Several datasets, one after another."""
 
     def __init__(self, parts: Sequence[Dataset]) -> None:
@@ -85,7 +101,7 @@ def concatenate(parts: Sequence[Dataset]) -> Dataset:
     paths = tuple(path for part in parts for path in part.paths or ())
     return Dataset(
         inputs=parts[0].inputs,
-        source=Chain(parts),
+        source=_Chain(parts),
         rows=np.arange(len(names)),
         names=names,
         labels=np.concatenate(labels) if len(labels) == len(parts) else None,

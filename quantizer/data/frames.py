@@ -11,6 +11,7 @@ from PIL import Image
 from qcompile.quantizer.data.images import LETTERBOX_GREY, Fit, fit_image, image_shape, plan_fit
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input, Pair, Pixels, Video
+from qcompile.quantizer.video import chroma_stride_bytes
 
 VIDEO_SUFFIXES = frozenset({".avi", ".h264", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm", ".y4m"})
 RAW_SUFFIXES = frozenset({".i420", ".nv12", ".yuv"})
@@ -31,10 +32,8 @@ def encode_frame(picture: Image.Image, video: Video) -> np.ndarray:
     luma = plane(picture, luma_row * luma_gain, black)
     u = plane(half, ((0, 0, 1) - luma_row) / (2 - 2 * blue) * chroma_gain, 128)
     v = plane(half, ((1, 0, 0) - luma_row) / (2 - 2 * red) * chroma_gain, 128)
-    if video.layout == "nv12":
-        planes = [(luma, video.stride_bytes), (np.stack([u, v], -1).reshape(len(u), -1), video.stride_bytes)]
-    else:
-        planes = [(luma, video.stride_bytes), (u, video.stride_bytes // 2), (v, video.stride_bytes // 2)]
+    chroma = [np.stack([u, v], axis=-1).reshape(len(u), -1)] if video.layout == "nv12" else [u, v]
+    planes = [(luma, video.stride_bytes), *((rows, chroma_stride_bytes(video)) for rows in chroma)]
     return np.concatenate(
         [np.pad(rows, ((0, 0), (0, stride - rows.shape[1]))).ravel() for rows, stride in planes]
     )

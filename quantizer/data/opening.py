@@ -19,6 +19,7 @@ from qcompile.quantizer.data.labels import LIST_SUFFIXES, UNLABELLED, Classes, F
 from qcompile.quantizer.data.sources import Column, Columns, Pictures, describe
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input
+from qcompile.quantizer.video import frame_bytes
 
 MAX_SAMPLES = 2_000_000
 
@@ -212,8 +213,6 @@ def _open_array_folder(folder: Path, inputs: tuple[Input, ...], labelled: bool, 
 
 
 def _open_raw_video(path: Path, inputs: tuple[Input, ...]) -> Dataset:
-    from qcompile.quantizer.video import frame_bytes
-
     video = _image_input(inputs, path).video
     if video is None:
         raise UserError(f"{path} is raw video, which only a model compiled with --video can take")

@@ -15,6 +15,7 @@ from qcompile.quantizer.data.images import image_shape, to_image
 from qcompile.quantizer.data.pixels import from_source
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input
+from qcompile.quantizer.video import convert, frame_bytes
 
 _DECODER_THREADS = 4  # Pillow decodes and resizes without the interpreter's lock
 
@@ -51,8 +52,6 @@ class Column:
             raise UserError(f"{where} holds no samples")
 
     def _holds_frames(self) -> bool:
-        from qcompile.quantizer.video import frame_bytes
-
         assert self._spec.video is not None
         return self._stored.shape[-1:] == (frame_bytes(self._spec.video),)
 
@@ -114,8 +113,6 @@ class Column:
         sample = self.samples(np.array([row]))[0]
         if not self._is_frames:
             return to_image(sample)
-        from qcompile.quantizer.video import convert
-
         assert self._spec.video is not None
         whole = (0, 0, self._spec.video.height, self._spec.video.width)
         return to_image(convert(sample, replace(self._spec.video, crop=whole, picture=whole), whole[2:]))
