@@ -129,9 +129,12 @@ def _draw_parameters(b, op, spread, largest_sum, extreme):
         fields["operand_shift"] -= 1
     room -= largest_operand << fields["operand_shift"] if op.operand_use == OperandUse.ADD else 0
     fields["bias"] = min(max(fields["bias"], -room), room)
-    bits = sum(
-        field.pack(fields[field.name], lanes=1) << field.lsb for field in layout(isa.ChannelParameters)
-    )
+    return pack_parameters(fields)
+
+
+def pack_parameters(values):
+    fields = layout(isa.ChannelParameters)
+    bits = sum(field.pack(values.get(field.name, 0), lanes=1) << field.lsb for field in fields)
     return bits.to_bytes(isa.ChannelParameters.BYTES, "little")
 
 
