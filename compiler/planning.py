@@ -1,0 +1,255 @@
+"""Cuts a segment into stages and decides which maps stay on chip, by a search over the cost of each choice.
+
+The search walks through the layers in order. At each cut between two layers it keeps the cheapest few ways
+of getting there, which differ in the maps that they leave on chip. With a batch, the early layers run frame
+by frame and the rest run all frames at once; the search also picks that cut, where every map is in DDR.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from qcompile.compiler.allocation import Request, allocate
+from qcompile.compiler.buffers import Buffer
+from qcompile.compiler.costs import Machine
+from qcompile.compiler.isa import ROW_BYTES
+from qcompile.compiler.layers import Layer, Map
+from qcompile.compiler.stripes import Lifetimes, Run, Runs, Use
+from qcompile.compiler.tiles import Tiling, choose_tiling
+
+_BEAM = 5
+_TRAFFIC_PENALTY = 0.1  # transfers take bank cycles and bus time from other work, even when they are hidden
+_FRAGMENTATION_STEP = 0.94
+
+
+@dataclass(frozen=True)
+class StripedStage:
+    layers: Sequence[Layer]
+    run: Run
+    buffers: Mapping[Map, Buffer]
+    traffic: tuple[Use, ...]  # with `loaded` and `stored` as they are in this plan
+
+
+@dataclass(frozen=True)
+class TiledStage:
+    layers: Sequence[Layer]  # only one
+    tiling: Tiling
+
+
+Stage = StripedStage | TiledStage
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Stages that take `frames` frames at a time, and are repeated until the batch is done."""
+
+    frames: int
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Path:
+    """A way to run the layers up to a cut."""
+
+    cycles: float = 0
+    resident: int = 0  # the maps on chip at the cut
+    size: int = 0
+    prefetched_cycles: float = 0  # the DDR time that the weight queue has in hand
+    previous: "_Path | None" = None
+    step: Run | int | None = None  # the last stage: a run, or the number of a tiled layer
+    kept: int = 0  # the maps that the last stage brought on chip to stay
+    frames: int = 1
+
+
+def plan_segment(
+    layers: Sequence[Layer], needed_after: Mapping[Map, int], batch: int, machine: Machine
+) -> tuple[Phase, ...]:
+    """`needed_after` has the blocks that must be in DDR when the segment ends."""
+    lifetimes = Lifetimes(layers, needed_after)
+    searches = {frames: _Search(layers, lifetimes, frames, machine) for frames in {1, batch}}
+    capacity = float(machine.target.bank_words)
+    while True:
+        ends = searches[1].run({0: _Path()}, capacity)
+        if batch > 1:
+            starts = {cut: replace(path, cycles=batch * path.cycles) for cut, path in ends.items()}
+            ends = searches[batch].run(starts, capacity)
+        phases = [
+            searches[frames].place(list(paths))
+            for frames, paths in itertools.groupby(_steps(ends[len(layers)]), lambda path: path.frames)
+        ]
+        if all(phases):
+            return tuple(filter(None, phases))
+        capacity *= _FRAGMENTATION_STEP  # the sizes fitted, but not the gaps between them
+
+
+def _steps(path: _Path) -> list[_Path]:
+    steps = []
+    while path.previous is not None:
+        steps.append(path)
+        path = path.previous
+    return steps[::-1]
+
+
+class _Search:
+    def __init__(self, layers: Sequence[Layer], lifetimes: Lifetimes, frames: int, machine: Machine) -> None:
+        self.layers, self.lifetimes, self.frames, self.machine = layers, lifetimes, frames, machine
+        runs = Runs(layers, lifetimes, frames, machine)
+        self.whole = runs.whole
+        self.runs = {stop: list(runs.ending_at(stop)) for stop in range(1, len(layers) + 1)}
+        self.tilings: dict[int, Tiling] = {}
+        self.row_cycles, self.ddr_rate = machine.row_cycles, machine.ddr_rate
+
+    def run(self, starts: Mapping[int, _Path], capacity: float) -> dict[int, _Path]:
+        """The best path to each cut that leaves nothing on chip. Paths may begin with any of `starts`."""
+        beams = {0: [starts[0]]}
+        empty = {0: starts[0]}
+        for stop in range(1, len(self.layers) + 1):
+            best: dict[int, _Path] = {0: starts[stop]} if stop in starts else {}
+            for run in self.runs[stop]:
+                for path in beams[run.start]:
+                    self._extend(path, run, capacity, best)
+            if 0 not in best:
+                best[0] = self._tiled(empty[stop - 1], stop - 1)
+            empty[stop] = best[0]
+            beams[stop] = _prune(best)
+        return empty
+
+    def _extend(self, path: _Path, run: Run, capacity: float, best: dict[int, _Path]) -> None:
+        """Enters in `best` each way of following `path` with `run` that beats what is there."""
+        last, whole = self.lifetimes.last, self.whole
+        size = path.size + run.inner_size
+        resident, lasting = path.resident, path.size
+        passing, optional = [], []
+        for use in run.outer:
+            if use.bit & path.resident:
+                if last[use.map] < run.stop:
+                    resident, lasting = resident & ~use.bit, lasting - whole[use.map].size
+            elif last[use.map] >= run.stop:
+                optional.append(use)
+            else:
+                passing.append(use)
+                size += use.ring.size
+        if size > capacity:
+            return
+
+        for kept in _choices(optional):
+            peak, after = size, lasting
+            moved = list(passing)
+            for use in optional:
+                if use.bit & kept:
+                    after += whole[use.map].size
+                    peak += 0 if self._overwritten(run, use.map, path) else whole[use.map].size
+                    if use.loaded:
+                        moved.append(use)
+                else:
+                    peak += use.ring.size
+                    moved.append(use)
+            if peak <= capacity:
+                cycles, prefetched = self._cost(run, moved, path.prefetched_cycles)
+                rival = best.get(resident | kept)
+                if rival is None or path.cycles + cycles < rival.cycles:
+                    best[resident | kept] = _Path(
+                        path.cycles + cycles, resident | kept, after, prefetched, path, run, kept, self.frames
+                    )
+
+    def _overwritten(self, run: Run, map: Map, before: _Path) -> Map | None:
+        old = run.overwrites.get(map)
+        return old if old is not None and self.lifetimes.bit[old] & before.resident else None
+
+    def _cost(self, run: Run, moved: list[Use], prefetched: float) -> tuple[float, float]:
+        """The run's cycles, and the weight queue's lead after it."""
+        load = store = traffic = 0.0
+        for use in moved:
+            load += use.load_cycles
+            store += use.store_cycles
+            traffic += use.ddr_bytes / self.ddr_rate
+        compute, stripes = run.compute_cycles, run.stripes
+        weights = run.weight_rows * self.row_cycles
+        bus = max(weights, run.weight_rows * ROW_BYTES / self.ddr_rate + traffic)
+        room = self.machine.target.weight_rows * self.row_cycles
+        if run.holds_weights:  # all of them are needed in the first stripe
+            compute += max(0, weights - prefetched - compute / stripes)
+            room -= weights
+        slowest = max(compute, load, store)
+        cycles = max(slowest + (compute + load + store - slowest) / stripes, bus - prefetched)
+        return cycles + _TRAFFIC_PENALTY * bus, min(room, prefetched + cycles - bus)
+
+    def _tiled(self, path: _Path, position: int) -> _Path:
+        if position not in self.tilings:
+            self.tilings[position] = choose_tiling(self.layers[position], self.machine)
+        return _Path(path.cycles + self.tilings[position].cycles, previous=path, step=position)
+
+    def place(self, steps: list[_Path]) -> Phase | None:
+        """Gives the steps' buffers their addresses, if they fit."""
+        requests: list[Request] = []
+        resident: dict[Map, int] = {}  # the number of its request
+        numbers: list[dict[Map, int]] = []
+        traffic: list[tuple[Use, ...]] = []
+        for time, path in enumerate(steps):
+            numbers.append({})
+            traffic.append(())
+            if not isinstance(path.step, Run):
+                continue
+            assert path.previous is not None
+            for use in path.step.uses:
+                map = use.map
+                if use.bit & path.kept and (old := self._overwritten(path.step, map, path.previous)):
+                    resident[map] = resident[old]
+                if map not in resident:
+                    size = self.whole[map].size if use.bit & path.kept else use.ring.size
+                    numbers[time][map] = len(requests)
+                    requests.append(Request(size, range(time, time), range(time, time)))
+                    if use.bit & path.kept:
+                        resident[map] = len(requests) - 1
+                number = numbers[time].setdefault(map, resident.get(map, -1))
+                use = self._as_planned(use, path) if map in resident else use
+                traffic[time] += (use,)
+                request = requests[number]
+                start = min(request.wish.start, time - bool(use.loaded))
+                stop = max(request.wish.stop, time + 1 + bool(use.stored))
+                requests[number] = Request(
+                    request.size, range(request.life.start, time + 1), range(start, stop)
+                )
+
+        bases = allocate(requests, self.machine.target.bank_words)
+        if bases is None:
+            return None
+        stages: list[Stage] = []
+        for path, number, uses in zip(steps, numbers, traffic, strict=True):
+            if isinstance(path.step, Run):
+                buffers = {use.map: replace(use.ring, base=bases[number[use.map]]) for use in uses}
+                stages.append(
+                    StripedStage(self.layers[path.step.start : path.step.stop], path.step, buffers, uses)
+                )
+            else:
+                assert path.step is not None
+                stages.append(TiledStage([self.layers[path.step]], self.tilings[path.step]))
+        return Phase(self.frames, tuple(stages))
+
+    def _as_planned(self, use: Use, path: _Path) -> Use:
+        """The use of a map that is on chip as a whole. It is loaded once, and stored only for others."""
+        assert isinstance(path.step, Run)
+        map, start = use.map, path.step.start
+        loaded = 0
+        if use.bit & path.kept:
+            loaded = self.lifetimes.read_from(map, start) & ~self.lifetimes.written_from(map, start)
+        front = use.front.copy()
+        front[-1] = map.height
+        stored = use.written & self.lifetimes.needed_after.get(map, 0)
+        return replace(use, ring=self.whole[map], loaded=loaded, stored=stored, front=front, back=0 * front)
+
+
+def _choices(uses: list[Use]) -> Iterator[int]:
+    """The sets of these maps that are worth trying to keep."""
+    every = sum(use.bit for use in uses)
+    yield from dict.fromkeys([every, 0, *(use.bit for use in uses), *(every - use.bit for use in uses)])
+
+
+def _prune(best: Mapping[int, _Path]) -> list[_Path]:
+    """The cheapest paths, and of the rest those that leave more room than any cheaper one."""
+    paths = sorted(best.values(), key=lambda path: path.cycles)
+    kept = paths[:2]
+    for path in paths[2:]:
+        if path.resident == 0 or (len(kept) < _BEAM and path.size < min(other.size for other in kept)):
+            kept.append(path)
+    return kept
