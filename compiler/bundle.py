@@ -35,9 +35,11 @@ from qcompile.compiler.records import (
     ValueType,
 )
 from qcompile.compiler.targets import TARGETS, Target
+from qcompile.quantizer.detection import Detection
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Host, Input, Pixels, ToArray, ToMap, Video
 from qcompile.quantizer.int_graph import Tensor
+from qcompile.quantizer.video import frame_bytes
 
 PROGRAM_SUFFIX = ".qcp"
 WEIGHTS_SUFFIX = ".qcw"
@@ -119,9 +121,10 @@ def _check_target(header: FileHeader, wanted: Target | None, path: Path) -> Targ
 def input_frame_bytes(program: Program, source: Input) -> int:
     """The size of one frame of an input as the user holds it: pixels, a YUV frame or float32 values."""
     if source.video:
-        return source.video.stride_bytes * source.video.height * 3 // 2
+        return frame_bytes(source.video)
     if source.pixels:
-        return math.prod(program.placements[source.name].tensor.shape)
+        placement = program.placements.get(source.name)
+        return math.prod(placement.tensor.shape if placement else source.source_shape)
     return 4 * math.prod(program.arrays[source.name])
 
 
@@ -181,6 +184,9 @@ class _Writer:
             classes=self.records(map(self.text, program.classes)),
         )
         sections = {SectionType.MODEL: bytes(model), SectionType.CODE: program.code}
+        if program.detection:
+            settings = self.attributes(dataclasses.asdict(program.detection))
+            sections[SectionType.DETECTION] = b"".join(map(bytes, settings))
         if answer := program.known_answer:
             record = KnownAnswerRecord(self.numbers(answer.checksums, "<u4"), answer.written_crc)
             sections[SectionType.KNOWN_ANSWER] = bytes(record)
@@ -224,12 +230,13 @@ class _Writer:
 
     def input(self, source: Input) -> InputRecord:
         kind = InputKind.VIDEO if source.video else InputKind.PIXELS if source.pixels else InputKind.ARRAY
+        index = (self.map_index if source.pixels else self.array_index).get(source.name)
         pixels, video = (dataclasses.asdict(part) if part else {} for part in (source.pixels, source.video))
         return InputRecord(
             name=self.text(source.name),
             source_shape=self.numbers(source.source_shape, "<u4"),
-            kind=kind,
-            index=(self.map_index if source.pixels else self.array_index)[source.name],
+            kind=InputKind.UNUSED if index is None else kind,
+            index=index or 0,
             frame_bytes=input_frame_bytes(self.program, source),
             pixels=self.records(self.attributes(pixels)),
             video=self.records(self.attributes(video)),
@@ -307,6 +314,7 @@ class _Reader:
             layers=self.texts(model.layers),
             constants={self.text(item.name): self.constant(item) for item in self.arrays if item.constant},
             classes=self.texts(model.classes),
+            detection=self.detection(),
             known_answer=self.known_answer(),
         )
 
@@ -380,6 +388,12 @@ class _Reader:
             return Host(name=name, inputs=inputs, output=output, kind=operation, attributes=attributes)
         node = ToMap if kind == StepKind.TO_MAP else ToArray
         return node(name=name, inputs=inputs, output=output, order=_word(Order(record.order)))
+
+    def detection(self) -> Detection | None:
+        if (section := self.sections.get(SectionType.DETECTION)) is None:
+            return None
+        count = len(section) // sizeof(AttributeRecord)
+        return Detection(**self.attributes((AttributeRecord * count).from_buffer_copy(section)))
 
     def known_answer(self) -> KnownAnswer | None:
         if SectionType.KNOWN_ANSWER not in self.sections:

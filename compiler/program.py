@@ -8,6 +8,7 @@ import numpy as np
 
 from qcompile.compiler.isa import Region
 from qcompile.compiler.targets import Target
+from qcompile.quantizer.detection import Detection
 from qcompile.quantizer.graph import Host, Input, ToArray, ToMap
 from qcompile.quantizer.int_graph import Tensor
 
@@ -79,4 +80,5 @@ class Program:
     layers: tuple[str, ...]  # the name of each profile slot, in the order of execution
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # float32 arrays for `Host` steps
     classes: tuple[str, ...] = ()
+    detection: Detection | None = None
     known_answer: KnownAnswer | None = None  # for the firmware's check mode; `qcompile sd` adds it

@@ -4,14 +4,13 @@ A released record never changes. The format grows by new section types: a reader
 know, unless the section is marked `REQUIRED`. Fields are little-endian and naturally aligned, with no gaps.
 """
 
-from ctypes import LittleEndianStructure, c_uint32, c_uint64
+from ctypes import LittleEndianStructure, c_float, c_uint32, c_uint64
 from enum import IntEnum
 
 FORMAT_VERSION = 1
 SECTION_ALIGNMENT = 256  # so that code and weights are overlay regions where they lie
 DATA_ALIGNMENT = 8
 ARRAY_ALIGNMENT = 16
-MAX_RANK = 8
 
 
 def _tag(letters: str) -> int:
@@ -25,6 +24,7 @@ def _words(names: str) -> list[tuple[str, type]]:
 class Magic(IntEnum):
     PROGRAM = _tag("QCPG")
     WEIGHTS = _tag("QCWT")
+    INPUT = _tag("QCIN")
 
 
 class SectionType(IntEnum):
@@ -34,6 +34,7 @@ class SectionType(IntEnum):
     WEIGHTS = _tag("WGHT")  # the WEIGHTS region
     DETECTION = _tag("DETC")  # AttributeRecords
     KNOWN_ANSWER = _tag("KNOW")  # one KnownAnswerRecord
+    FRAME = _tag("FRAM")  # one FrameRecord
 
 
 class SectionFlag(IntEnum):
@@ -44,6 +45,7 @@ class InputKind(IntEnum):
     ARRAY = 0
     PIXELS = 1
     VIDEO = 2
+    UNUSED = 3  # an image that no layer reads
 
 
 class Layout(IntEnum):
@@ -157,6 +159,28 @@ class KnownAnswerRecord(Record):
     _fields_ = (("checksums", Span), *_words("written_crc"))
 
 
+class FrameRecord(Record):
+    """One frame for a model, in an input file. `inputs` holds a Span of bytes for each of its inputs.
+
+    Column `x` of the model's input is column `x * x_scale + x_offset` of the picture it was made from.
+    """
+
+    _fields_ = (
+        ("name", Span),
+        ("inputs", Span),
+        *((name, c_float) for name in ("x_scale", "x_offset", "y_scale", "y_offset")),
+    )
+
+
+class OutputRecord(Record):
+    """Leads the `elements` float32 values of an output in the file that the firmware writes.
+
+    `model_crc` is the `crc` of the program file, and `frame` counts that model's inputs from 0.
+    """
+
+    _fields_ = _words("model_crc frame output elements")
+
+
 RECORDS: tuple[type[Record], ...] = (
     FileHeader,
     SectionRecord,
@@ -168,4 +192,6 @@ RECORDS: tuple[type[Record], ...] = (
     StepRecord,
     ModelRecord,
     KnownAnswerRecord,
+    FrameRecord,
+    OutputRecord,
 )

@@ -10,6 +10,7 @@ from qcompile.compiler.isa import Region
 from qcompile.compiler.program import KnownAnswer, Placement, Program, Segment
 from qcompile.compiler.records import FileHeader, SectionRecord
 from qcompile.compiler.targets import TARGETS
+from qcompile.quantizer.detection import Detection
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Host, Input, Pixels, ToArray, ToMap, Video
 from qcompile.quantizer.int_graph import Tensor
@@ -32,7 +33,11 @@ def example():
         scratch_bytes=512,
         input_bytes=16384,
         output_bytes=1024,
-        inputs=(Input("camera", (1, 3, 8, 8), pixels, video), Input("extra", (1, 5))),
+        inputs=(
+            Input("camera", (1, 3, 8, 8), pixels, video),
+            Input("extra", (1, 5)),
+            Input("unused", (1, 3, 2, 2), pixels),
+        ),
         outputs=("a/b:0",),
         steps=(
             ToMap(name="in", inputs=("extra",), output="extra map", order="hwc"),
@@ -49,6 +54,7 @@ def example():
         layers=("conv1", "fc"),
         constants={"bias": np.array(1.5, np.float32)},
         classes=("猫", ""),
+        detection=Detection("yolov3", ("a/b:0",), 2, 8, 8, anchors=(1.0, 2.5)),
         known_answer=KnownAnswer((1, 0xFFFFFFFF), 7),
     )
 
@@ -66,7 +72,7 @@ def plain(value):
 
 
 def edit(path, change):
-    """Changes a file's header or first section record and gives it a good checksum again."""
+    """Changes a file's header or section table and gives it a good checksum again."""
     file = bytearray(path.read_bytes())
     header = FileHeader.from_buffer(file)
     change(header, [SectionRecord.from_buffer(file, 32 + 16 * i) for i in range(header.sections)])
@@ -120,9 +126,9 @@ def test_another_target_is_refused(paths):
 
 
 def test_unknown_sections_are_skipped_unless_required(paths):
-    edit(paths[0], lambda _, sections: setattr(sections[2], "type", 0x4C415445))
+    edit(paths[0], lambda _, sections: setattr(sections[3], "type", 0x4C415445))
     assert bundle.read(paths[0]).known_answer is None
-    edit(paths[0], lambda _, sections: setattr(sections[2], "flags", 1))
+    edit(paths[0], lambda _, sections: setattr(sections[3], "flags", 1))
     with pytest.raises(UserError, match="later qcompile"):
         bundle.read(paths[0])
 
