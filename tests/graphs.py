@@ -10,6 +10,7 @@ graph, and draws whatever is left unsaid:
 
 import numpy as np
 
+from qcompile.quantizer import host
 from qcompile.quantizer.graph import (
     Channels,
     DepthToSpace,
@@ -422,10 +423,14 @@ class _Grower(Builder):
         return x
 
     def visit_arm(self, x):
-        """Ends a segment, and starts another on the same values in a new shape."""
+        """Ends a segment, and starts another after an exact operator, in a new shape."""
         channels, height, width = self.shape(x)
         shape = self.pick((channels, height, width), (channels, width, height), (height, channels, width))
-        return self.to_map(self.to_array(x), shape, self.maps[x].dtype)
+        array = self.to_array(x)
+        name, size = f"{array}_floor", channels * height * width
+        self.arrays[name] = self.arrays[array]
+        self.nodes.append(host.make_node(name, [array], name, host.Unary("floor", size), self.arrays[name]))
+        return self.to_map(name, shape, self.maps[x].dtype)
 
 
 def _has_empty_window(window, size):
