@@ -46,8 +46,13 @@ install_yosys() {
 }
 
 install_debian_packages() {
-    local packages sudo=
+    local packages library sudo=
     packages=$(python3 -c 'from qcompile.sim.programs import missing_packages; print(*missing_packages())')
+    if command -v dpkg >/dev/null; then  # a cross compiler can be there without its C library
+        for library in libnewlib-arm-none-eabi picolibc-aarch64-linux-gnu; do
+            dpkg --status $library >/dev/null 2>&1 || packages="$packages $library"
+        done
+    fi
     [ -n "$packages" ] || return 0
     [ "$(id -u)" = 0 ] || sudo=sudo
     say "Installing the Debian packages $packages"

@@ -7,7 +7,7 @@ from pathlib import Path
 from qcompile.quantizer.errors import UserError
 
 DEBIAN_PACKAGES = {
-    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu picolibc-aarch64-linux-gnu",
     "aarch64-linux-gnu-objcopy": "gcc-aarch64-linux-gnu",
     "arm-none-eabi-gcc": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
     "arm-none-eabi-objcopy": "gcc-arm-none-eabi",
