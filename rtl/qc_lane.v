@@ -1,0 +1,86 @@
+// One output pixel's arithmetic: padding, the array, sixteen accumulators and what follows them.
+`default_nettype none
+`include "qc_post.vh"
+
+module qc_lane (
+    input  wire          clk,
+    input  wire          clk2x,
+
+    input  wire [127:0]  word,
+    input  wire          padding,
+    input  wire [7:0]    pad_byte,
+    input  wire          recentre,
+    input  wire [1023:0] weights,
+
+    // Eight cycles after `word`.
+    input  wire          accumulate,
+    input  wire          hand_over,     // the pass ends with this step
+    input  wire          empty,         // so does this, or a reset
+
+    input  wire          adds_operand,
+    input  wire [1:0]    operand_type,
+    input  wire [1:0]    finish_mode,
+    input  wire          table_slot,
+    input  wire          table_write,
+    input  wire [9:0]    table_address,
+    input  wire [31:0]   table_data,
+    `QC_POST_PORTS(input),
+
+    input  wire [4:0]    result_read_slot,
+    input  wire          result_read_high,
+    output wire [127:0]  result_word
+);
+    reg  [127:0] activations;
+    wire [543:0] lower_sums, upper_sums;
+    wire [31:0]  passes [0:15];
+
+    always @(posedge clk) activations <= (padding ? {16{pad_byte}} : word) ^ {16{recentre, 7'd0}};
+
+    qc_array array (
+        .clk2x(clk2x), .activations(activations), .weights(weights),
+        .lower_sums(lower_sums), .upper_sums(upper_sums)
+    );
+
+    genvar o, q;
+    generate
+        for (o = 0; o < 16; o = o + 1) begin : output_channel
+            for (q = 0; q < 4; q = q + 1) begin : quarter
+                localparam AT = 34 * (o % 8 / 2 * 4 + q) + o % 2 * 17;
+
+                // Even channels are low fields, which come offset by 2**16.
+                wire [16:0] field = (o < 8 ? lower_sums[AT +: 17] : upper_sums[AT +: 17]) ^ {o % 2 == 0, 16'd0};
+                reg  [16:0] sum;
+
+                always @(posedge clk) sum <= field;
+            end
+
+            reg [17:0] first_half, second_half;
+            reg [18:0] step_sum;
+            reg [31:0] running, pass;
+
+            wire [31:0] next = running + {{13{step_sum[18]}}, step_sum};
+
+            always @(posedge clk) begin
+                if (hand_over) pass <= next;
+                if (empty) running <= 32'd0;
+                else if (accumulate) running <= next;
+                step_sum    <= {first_half[17], first_half} + {second_half[17], second_half};
+                first_half  <= {quarter[0].sum[16], quarter[0].sum} + {quarter[1].sum[16], quarter[1].sum};
+                second_half <= {quarter[2].sum[16], quarter[2].sum} + {quarter[3].sum[16], quarter[3].sum};
+            end
+
+            assign passes[o] = pass;
+        end
+    endgenerate
+
+    qc_post post (
+        .clk(clk), .adds_operand(adds_operand), .operand_type(operand_type), .finish_mode(finish_mode),
+        .table_slot(table_slot), .table_write(table_write), .table_address(table_address),
+        .table_data(table_data), .operand_word(activations),
+        .sums_0({passes[{quad_0, 2'd3}], passes[{quad_0, 2'd2}], passes[{quad_0, 2'd1}], passes[{quad_0, 2'd0}]}),
+        `QC_POST_CONNECTIONS,
+        .result_read_slot(result_read_slot), .result_read_high(result_read_high), .result_word(result_word)
+    );
+endmodule
+
+`default_nettype wire

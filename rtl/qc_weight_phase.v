@@ -1,0 +1,31 @@
+// Hands a 16x16 weight matrix to the doubled clock: output channels 0 to 7 first, then 8 to 15. Input
+// channel i leaves `i % 4` fast cycles late, as the DSP cascades need.
+`default_nettype none
+
+module qc_weight_phase (
+    input  wire          clk2x,
+    input  wire          toggle,     // changes on every edge of the slow clock
+    input  wire [2047:0] matrix,     // byte 16 * i + o
+    output wire [1023:0] half        // byte 8 * i + o % 8
+);
+    reg toggle_seen;
+    (* max_fanout = 64 *) reg second_half;
+
+    always @(posedge clk2x) begin
+        toggle_seen <= toggle;
+        second_half <= toggle != toggle_seen;
+    end
+
+    genvar i;
+    generate
+        for (i = 0; i < 16; i = i + 1) begin : input_channel
+            reg [63:0] chosen;
+
+            always @(posedge clk2x) chosen <= second_half ? matrix[128*i+64 +: 64] : matrix[128*i +: 64];
+
+            qc_skew #(.WIDTH(64), .CYCLES(i % 4)) skew (.clk2x(clk2x), .in(chosen), .out(half[64*i +: 64]));
+        end
+    endgenerate
+endmodule
+
+`default_nettype wire

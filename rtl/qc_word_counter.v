@@ -1,0 +1,24 @@
+// A feature address that moves by `stride` on each step.
+`default_nettype none
+
+module qc_word_counter #(
+    parameter BANKS = 1
+) (
+    input  wire        clk,
+    input  wire        restart,
+    input  wire        step,
+    input  wire [18:0] first,
+    input  wire [18:0] stride,
+    output reg  [18:0] address
+);
+    wire [18:0] next;
+
+    qc_word_add #(.BANKS(BANKS)) add (.a(address), .b(stride), .sum(next));
+
+    always @(posedge clk) begin
+        if (restart) address <= first;
+        else if (step) address <= next;
+    end
+endmodule
+
+`default_nettype wire
