@@ -14,6 +14,7 @@ from collections import Counter
 from tqdm import tqdm
 
 from qcompile.compiler.targets import TARGETS
+from qcompile.quantizer.errors import UserError
 from tests.differential.agreement import describe, fault, shrink
 from tests.differential.cases import random_case
 from tests.rtl.streams import SMALL
@@ -41,15 +42,16 @@ def main() -> int:
     for seed in tqdm(range(arguments.first, arguments.first + arguments.graphs), unit="graph", disable=None):
         target = ALL_TARGETS[arguments.targets[seed % len(arguments.targets)]]
         case = random_case(seed, target, rtl=arguments.rtl, onnx=arguments.onnx and seed % 2 == 0)
-        runs.update(
-            {
-                target.name: 1,
-                "exported": int(case.onnx),
-                "hostile": int(bool(case.rtl and case.rtl.hostility)),
-            }
-        )
+        try:
+            found = fault(case)
+        except UserError as error:
+            tqdm.write(f"seed {seed} on {target.name} is refused: {error}")
+            runs["refused"] += 1
+            continue
+        hostile = bool(case.rtl and case.rtl.hostility)
+        runs.update({target.name: 1, "exported": int(case.onnx), "hostile": int(hostile)})
         nodes.update(type(node).__name__ for node in case.graph.nodes)
-        if fault(case):
+        if found:
             case = shrink(case)
             tqdm.write(
                 f"seed {seed} on {target.name}, batch {case.batch}: {fault(case)}\n{describe(case.graph)}\n"

@@ -4,9 +4,12 @@ import traceback
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnxruntime
 
 from qcompile.compiler.driver import compile_graph
 from qcompile.compiler.targets import Target, find_board
+from qcompile.quantizer.errors import UserError
+from qcompile.quantizer.export import to_onnx
 from qcompile.quantizer.graph import Input, ToArray, ToMap
 from qcompile.quantizer.int_graph import Conv, IntGraph
 from qcompile.quantizer.reference import Reference
@@ -26,10 +29,6 @@ class Case:
 
 def run_onnx(graph, inputs):
     """The exported file under stock onnxruntime, a frame at a time."""
-    import onnxruntime
-
-    from qcompile.quantizer.export import to_onnx
-
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
@@ -81,9 +80,11 @@ def disagreement(case):
 
 
 def fault(case):
-    """Like `disagreement`, with an exception as text."""
+    """Like `disagreement`, with an exception as text. A refusal at a stated limit is still raised."""
     try:
         return disagreement(case)
+    except UserError:
+        raise
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return f"{type(error).__name__} in {place.filename.split('/')[-1]}:{place.lineno}: {error}"
@@ -92,10 +93,17 @@ def fault(case):
 def shrink(case):
     """The smallest part of a faulty case that is found to be faulty too."""
     while True:
-        smaller = next((part for part in _parts(case) if _size(part) < _size(case) and fault(part)), None)
+        smaller = next((part for part in _parts(case) if _size(part) < _size(case) and _faulty(part)), None)
         if smaller is None:
             return case
         case = smaller
+
+
+def _faulty(case):
+    try:
+        return fault(case) is not None
+    except UserError:
+        return False
 
 
 def _size(case):
