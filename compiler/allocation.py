@@ -1,7 +1,11 @@
 """Places blocks with known lifetimes in one address space: feature memory, or the scratch region."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -10,51 +14,62 @@ class Request:
     life: range
     wish: range  # a longer life, which would let its loads start early or its stores end late
 
+    def until(self, later: "Request") -> "Request":
+        wish = range(min(self.wish.start, later.wish.start), max(self.wish.stop, later.wish.stop))
+        return Request(self.size, range(self.life.start, later.life.stop), wish)
 
-def allocate(requests: Sequence[Request], capacity: int) -> list[int] | None:
+
+_ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
+    lambda request: (-request.size,),
+    lambda request: (-len(request.life), -request.size),
+    lambda request: (-request.size * len(request.life),),
+    lambda request: (request.life.start, -request.size),
+)
+
+
+def allocate(requests: Mapping[Key, Request], capacity: int) -> dict[Key, int] | None:
     """An address for each request, or None if no order of placing them fits."""
-    orders = (
-        lambda n: -requests[n].size,
-        lambda n: (-len(requests[n].life), -requests[n].size),
-        lambda n: -requests[n].size * len(requests[n].life),
-        lambda n: (requests[n].life.start, -requests[n].size),
-    )
-    wishes = [replace(request, life=request.wish) for request in requests]
-    for wanted in (wishes, requests):
-        for key in orders:
+    for generous in (True, False):
+        for order in _ORDERS:
             space = _Space(capacity)
-            if all(space.place(n, wanted[n]) for n in sorted(range(len(requests)), key=key)):
-                for n, wish in enumerate(wishes):
-                    if wish != wanted[n]:
-                        space.remove(n)
-                        _ = space.place(n, wish) or space.place(n, requests[n])
-                return [space.placed[n][0] for n in range(len(requests))]
+            queue = sorted(requests.items(), key=lambda item: order(item[1]))
+            if not all(
+                space.place(key, each.size, each.wish if generous else each.life) for key, each in queue
+            ):
+                continue
+            for key, each in queue:
+                if not generous and each.wish != each.life:
+                    space.remove(key)
+                    if not space.place(key, each.size, each.wish):
+                        space.place(key, each.size, each.life)
+            return {key: space.blocks[key][0].start for key in requests}
     return None
 
 
 class _Space:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.placed: dict[int, tuple[int, Request]] = {}
-        self._alive: dict[int, set[int]] = {}  # by time
+        self.blocks: dict[Hashable, tuple[range, range]] = {}  # addresses and life
+        self._alive: dict[int, set[range]] = defaultdict(set)  # addresses, by time
 
-    def place(self, number: int, request: Request) -> bool:
-        address = next((gap.start for gap in self._gaps(request.life) if len(gap) >= request.size), None)
-        if address is None:
+    def place(self, key: Hashable, size: int, life: range) -> bool:
+        """Takes the lowest gap that is large enough."""
+        gap = next((gap for gap in self._gaps(life) if len(gap) >= size), None)
+        if gap is None:
             return False
-        self.placed[number] = address, request
-        for time in request.life:
-            self._alive.setdefault(time, set()).add(number)
+        self.blocks[key] = gap[:size], life
+        for time in life:
+            self._alive[time].add(gap[:size])
         return True
 
-    def remove(self, number: int) -> None:
-        for time in self.placed.pop(number)[1].life:
-            self._alive[time].remove(number)
+    def remove(self, key: Hashable) -> None:
+        addresses, life = self.blocks.pop(key)
+        for time in life:
+            self._alive[time].remove(addresses)
 
     def _gaps(self, life: range) -> Iterator[range]:
-        others = set().union(*(self._alive.get(time, ()) for time in life))
         free = 0
-        for address, size in sorted((self.placed[n][0], self.placed[n][1].size) for n in others):
-            yield range(free, address)
-            free = max(free, address + size)
+        for start, stop in sorted({(each.start, each.stop) for time in life for each in self._alive[time]}):
+            yield range(free, start)
+            free = max(free, stop)
         yield range(free, self.capacity)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from qcompile.compiler.allocation import Request, allocate
 from qcompile.compiler.isa import WORD_BYTES, Region
@@ -43,10 +44,10 @@ def lay_out(
             tensor = graph.maps[item.name]
             row_bytes, size_bytes = _image_bytes(item, tensor.shape)
             home = images[item.name] = reserve(Region.INPUT, size_bytes)
-            layout = "pixels" if item.video is None else "video"
+            layout: Literal["pixels", "video"] = "pixels" if item.video is None else "video"
             placements[item.name] = Placement(
                 tensor, layout, home.region, home.offset, home.frame_bytes, row_bytes
-            )  # type: ignore[arg-type]
+            )
 
     homes = {
         map: Home(Region.WEIGHTS, image.add(pack_map(values, map.dtype)), 0)
@@ -70,18 +71,20 @@ def lay_out(
             plane_bytes=line_bytes * (map.planes - 1),
         )
 
-    spilled = {}
-    for map, (life, frames) in _lives(plans, batch).items():
-        if map.pixels:
-            homes[map] = images[map.pixels.image.name]
-        elif map not in homes:
-            spilled[map] = Request(frames * _aligned(frame_bytes(map)), life, life), frames
-    offsets = allocate([request for request, _ in spilled.values()], _ADDRESS_SPACE)
+    lives = _lives(plans, batch)
+    homes |= {map: images[map.pixels.image.name] for map in lives if map.pixels}
+    spilled = {
+        map: Request(frames * _aligned(frame_bytes(map)), life, life)
+        for map, (life, frames) in lives.items()
+        if map not in homes
+    }
+    offsets = allocate(spilled, _ADDRESS_SPACE)
     assert offsets is not None
     start = sizes[Region.SCRATCH]
-    for (map, (request, frames)), offset in zip(spilled.items(), offsets, strict=True):
-        homes[map] = Home(Region.SCRATCH, start + offset, request.size // frames if frames > 1 else 0)
-        sizes[Region.SCRATCH] = max(sizes[Region.SCRATCH], start + offset + request.size)
+    for map, offset in offsets.items():
+        # A map that is alive for one frame at a time has the same place for each.
+        homes[map] = Home(Region.SCRATCH, start + offset, _aligned(frame_bytes(map)) * (lives[map][1] > 1))
+        sizes[Region.SCRATCH] = max(sizes[Region.SCRATCH], start + offset + spilled[map].size)
     return DdrLayout(homes, placements, sizes)
 
 
@@ -98,7 +101,7 @@ def _image_bytes(item: Input, shape: tuple[int, int, int]) -> tuple[int, int]:
 
 
 def _lives(plans: Sequence[Sequence[Phase]], batch: int) -> dict[Map, tuple[range, int]]:
-    """For each map that passes through DDR: the stages in which it is alive, and how many frames of it are."""
+    """For each map that passes through DDR: the stages in which it is alive, and how many of its frames."""
     uses: dict[Map, list[tuple[int, range, int]]] = {}
     time = 0
     for phase in (phase for plan in plans for phase in plan):
@@ -121,4 +124,4 @@ def _lives(plans: Sequence[Sequence[Phase]], batch: int) -> dict[Map, tuple[rang
 def _moved_maps(stage: Stage) -> list[Map]:
     if isinstance(stage, TiledStage):
         return [span.map for layer in stage.layers for span in (*layer.reads, layer.dst)]
-    return [use.map for use in stage.traffic if use.loaded or use.stored]
+    return [use.map for use in stage.uses.values() if use.loaded or use.stored]

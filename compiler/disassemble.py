@@ -43,9 +43,10 @@ def disassemble(program: Program) -> Iterator[str]:
 
 
 def describe(instruction: Instruction, lanes: int) -> str:
-    kinds = {field.name: field.kind for field in layout(type(instruction))}
+    kind: type = type(instruction)
+    kinds = {field.name: field.kind for field in layout(kind)}
     space = lanes << INDEX_BITS
-    words = [type(instruction).__name__]
+    words = [kind.__name__]
     for field in dataclasses.fields(instruction):
         value = getattr(instruction, field.name)
         if value == field.default or field.name in ("address", "profile_slot"):
@@ -70,5 +71,5 @@ def memory_map(program: Program) -> Iterator[str]:
         for name, place in program.placements.items():
             if place.region == region:
                 shape = "x".join(map(str, place.tensor.shape))
-                frames = f"{program.batch} x {place.frame_bytes} bytes"
-                yield f"  {place.offset:08x}  {name}: {shape} {place.tensor.dtype} as {place.layout}, {frames}"
+                form = f"{place.tensor.dtype} as {place.layout}, {program.batch} x {place.frame_bytes} bytes"
+                yield f"  {place.offset:08x}  {name}: {shape} {form}"

@@ -8,10 +8,9 @@ from qcompile.compiler.costs import Machine
 from qcompile.compiler.isa import ROW_BYTES, Region, Weights
 from qcompile.compiler.layers import BLOCK
 from qcompile.compiler.operations import Operation
-from qcompile.compiler.packing import is_depthwise
+from qcompile.compiler.packing import digit_count, is_depthwise, is_uniform
 from qcompile.compiler.program import Placement
 from qcompile.compiler.timeline import Timeline, ddr_bytes
-from qcompile.quantizer.graph import Node
 from qcompile.quantizer.int_graph import Conv, IntGraph
 
 
@@ -77,10 +76,11 @@ def estimate(
     compute: Counter[str] = Counter()
     weight_bytes: Counter[str] = Counter()
     for node in graph.nodes:
-        count, array_macs = _products(node, graph)
-        macs[node.name] += count
-        compute[node.name] += array_macs
-        weight_bytes[node.name] += node.weight.nbytes if isinstance(node, Conv) else 0
+        if isinstance(node, Conv):
+            count, array_macs, size_bytes = _least_work(node, graph)
+            macs[node.name] += count
+            compute[node.name] += array_macs
+            weight_bytes[node.name] += size_bytes
 
     peak, rate = machine.target.macs_per_cycle, machine.ddr_rate
     layers = tuple(
@@ -108,14 +108,14 @@ def estimate(
     )
 
 
-def _products(node: Node, graph: IntGraph) -> tuple[int, int]:
-    """The node's multiplications, and how many the array could have done in the time that they need."""
-    if not isinstance(node, Conv):
-        return 0, 0
-    _, height, width = graph.maps[node.output].shape
-    macs = node.weight.size * height * width
-    passes = node.weight.itemsize * (2 if graph.maps[node.inputs[0]].dtype == "int16" else 1)
-    return macs, macs * passes * (BLOCK if is_depthwise(node) and node.groups > 1 else 1)
+def _least_work(node: Conv, graph: IntGraph) -> tuple[int, int, int]:
+    """Its products, how many the array could do in the time that they need, and the bytes of its weights."""
+    channels, height, width = graph.maps[node.output].shape
+    macs, digits = node.weight.size * height * width, digit_count(node.weight)
+    passes = digits * (2 if graph.maps[node.inputs[0]].dtype == "int16" else 1)
+    if not is_depthwise(node) or channels == 1:
+        return macs, macs * passes, node.weight.size * digits
+    return macs, macs * passes * BLOCK, (channels if is_uniform(node.weight) else node.weight.size) * digits
 
 
 def _traffic(segments: Sequence[Sequence[Operation]]) -> Counter[str]:

@@ -39,7 +39,7 @@ def moved(numbers: range, distance: int) -> range:
 
 @dataclass(frozen=True)
 class PixelRuns:
-    """How a padded image becomes words: word `k` of a row ends with `first` pixels from column `k * every`."""
+    """A padded image as words: word `k` of a row ends with `first` pixels from column `k * every`."""
 
     image: Input
     channels: int

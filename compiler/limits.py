@@ -6,12 +6,11 @@ The checks need only shapes, so they take a float graph as well as an integer on
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
-
-import numpy as np
+from typing import Any, Protocol
 
 from qcompile.compiler.isa import MAX_VIDEO_WIDTH, TOKEN_BITS, WORD_BYTES, Instruction
 from qcompile.compiler.layers import BLOCK, ceil_div
+from qcompile.compiler.packing import is_uniform
 from qcompile.compiler.rewrites import sums_by_rows
 from qcompile.compiler.targets import Board, Target
 from qcompile.quantizer.errors import UserError
@@ -156,20 +155,26 @@ def require_tokens(segments: Sequence[Sequence[Instruction]], target: Target) ->
 
 
 def _layers(graph: Graph, target: Target) -> Iterator[tuple[str, _Layer]]:
-    shapes: dict[str, MapShape] = {name: getattr(each, "shape", each) for name, each in graph.maps.items()}  # type: ignore[misc]
+    shapes: dict[str, Any] = {name: getattr(each, "shape", each) for name, each in graph.maps.items()}
     images = {item.name for item in graph.inputs if item.pixels is not None}
     for node in graph.nodes:
-        if node.output not in shapes:
-            continue
-        result, name = shapes[node.output], node.inputs[0]
-        source, window = shapes.get(name, result), getattr(node, "window", Window())
-        wide = getattr(graph.maps.get(name), "dtype", None) == "int16"
-        weight = getattr(node, "weight", np.empty(0))
-        blocks = ceil_div(weight.shape[1], BLOCK) if weight.ndim == 4 else 1
-        rows, columns = (min(window.extent(axis), source[1 + axis]) for axis in (0, 1))
-        if name in images:
-            columns = ceil_div(columns * source[0], WORD_BYTES)
-        elif (weight.ndim != 4 or weight.shape[1] == 1) and sums_by_rows(window, source, wide):
-            rows = 1
-        field_words = rows * columns * blocks * (2 if wide else 1)
-        yield node.name, _Layer(target, result, source, window, isinstance(node, MaxPool), field_words)
+        if node.output in shapes:
+            name, result = node.inputs[0], shapes[node.output]
+            source, window = shapes.get(name, result), getattr(node, "window", Window())
+            wide = getattr(graph.maps.get(name), "dtype", None) == "int16"
+            words = _field_words(node, window, source, wide, name in images)
+            yield node.name, _Layer(target, result, source, window, isinstance(node, MaxPool), words)
+
+
+def _field_words(node: Node, window: Window, source: MapShape, wide: bool, is_image: bool) -> int:
+    channels = source[0] // getattr(node, "groups", source[0])
+    rows, columns = (min(window.extent(axis), source[1 + axis]) for axis in (0, 1))
+    if is_image:
+        return rows * ceil_div(columns * source[0], WORD_BYTES)
+    pixels = rows * columns
+    is_average = not hasattr(node, "weight") or (channels == 1 and is_uniform(node.weight))
+    if is_average and sums_by_rows(window, source, wide):
+        pixels = max(rows, columns)
+    elif channels == source[0]:  # dilated taps can be gathered first
+        pixels = min(pixels, window.kernel[0] * window.kernel[1])
+    return pixels * ceil_div(channels, BLOCK) * (2 if wide else 1)

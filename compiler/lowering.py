@@ -39,7 +39,7 @@ class Lowered:
 
 def lower(graph: IntGraph, target: Target, image: WeightImage) -> Lowered:
     """Adds the packed filters to `image`, in the order of the layers."""
-    return _Lowering(rewrite(graph), target, image).run()
+    return _Lowering(rewrite(graph, target.feature_words), target, image).run()
 
 
 def _in_turns(graph: IntGraph) -> list[list[Node]]:

@@ -42,6 +42,15 @@ def is_depthwise(node: Conv) -> bool:
     return node.weight.shape[:2] == (node.groups, 1)
 
 
+def is_uniform(weight: np.ndarray) -> bool:
+    """Whether every tap has the same weights, as in an average."""
+    return bool(np.all(weight == weight[..., :1, :1]))
+
+
+def digit_count(weight: np.ndarray) -> int:
+    return 1 if weight.dtype == np.int8 or np.abs(weight).max() <= 127 else 2
+
+
 def pack_table(table: Table) -> bytes:
     knots = table.knots.astype(np.int64)
     return np.stack([knots[:-1], np.diff(knots)], axis=1).astype("<i2").tobytes()
@@ -112,7 +121,7 @@ def _passes(dtype: DType, digits: int, rewind: bool) -> Passes:
 def _digits(node: Conv) -> list[np.ndarray]:
     """The weights as one int8 array, or as the high and the low one."""
     weight = node.weight
-    if weight.dtype == np.int8 or np.abs(weight).max() <= 127:
+    if digit_count(weight) == 1:
         digits = [weight.astype(np.int8, copy=False)]
     else:
         digits = [((weight + 128) >> 8).astype(np.int8), weight.astype(np.int8)]
@@ -155,7 +164,7 @@ def _depthwise(
     """Each block's source, and its weights as (digit, row, byte)."""
     taps = np.stack(digits).reshape(len(digits), len(positions), -1)
     mode = WeightMode.DEPTHWISE
-    if np.all(taps == taps[..., :1]):
+    if all(map(is_uniform, digits)):
         mode, taps = WeightMode.UNIFORM, taps[..., :1]
     taps = np.pad(taps, ((0, 0), (0, -taps.shape[1] % BLOCK), (0, -taps.shape[2] % BLOCK)))
     blocks = taps.reshape(len(digits), -1, BLOCK, taps.shape[2]).transpose(1, 0, 3, 2)

@@ -6,11 +6,10 @@ by frame and the rest run all frames at once; the search also picks that cut, wh
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from qcompile.compiler.allocation import Request, allocate
-from qcompile.compiler.buffers import Buffer
 from qcompile.compiler.costs import Machine
 from qcompile.compiler.isa import ROW_BYTES
 from qcompile.compiler.layers import Layer, Map
@@ -26,8 +25,7 @@ _FRAGMENTATION_STEP = 0.94
 class StripedStage:
     layers: Sequence[Layer]
     run: Run
-    buffers: Mapping[Map, Buffer]
-    traffic: tuple[Use, ...]  # with `loaded` and `stored` as they are in this plan
+    uses: Mapping[Map, Use]  # with the buffers, loads and stores of this plan
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,7 @@ class _Search:
                 optional.append(use)
             else:
                 passing.append(use)
-                size += use.ring.size
+                size += use.buffer.size
         if size > capacity:
             return
 
@@ -142,7 +140,7 @@ class _Search:
                     if use.loaded:
                         moved.append(use)
                 else:
-                    peak += use.ring.size
+                    peak += use.buffer.size
                     moved.append(use)
             if peak <= capacity:
                 cycles, prefetched = self._cost(run, moved, path.prefetched_cycles)
@@ -181,50 +179,43 @@ class _Search:
 
     def place(self, steps: list[_Path]) -> Phase | None:
         """Gives the steps' buffers their addresses, if they fit."""
-        requests: list[Request] = []
-        resident: dict[Map, int] = {}  # the number of its request
-        numbers: list[dict[Map, int]] = []
-        traffic: list[tuple[Use, ...]] = []
-        for time, path in enumerate(steps):
-            numbers.append({})
-            traffic.append(())
-            if not isinstance(path.step, Run):
-                continue
-            assert path.previous is not None
-            for use in path.step.uses:
-                map = use.map
-                if use.bit & path.kept and (old := self._overwritten(path.step, map, path.previous)):
-                    resident[map] = resident[old]
-                if map not in resident:
-                    size = self.whole[map].size if use.bit & path.kept else use.ring.size
-                    numbers[time][map] = len(requests)
-                    requests.append(Request(size, range(time, time), range(time, time)))
-                    if use.bit & path.kept:
-                        resident[map] = len(requests) - 1
-                number = numbers[time].setdefault(map, resident.get(map, -1))
-                use = self._as_planned(use, path) if map in resident else use
-                traffic[time] += (use,)
-                request = requests[number]
-                start = min(request.wish.start, time - bool(use.loaded))
-                stop = max(request.wish.stop, time + 1 + bool(use.stored))
-                requests[number] = Request(
-                    request.size, range(request.life.start, time + 1), range(start, stop)
-                )
-
+        requests: dict[Hashable, Request] = {}
+        resident: dict[Map, Hashable] = {}  # the key of its request
+        keyed_uses = [list(self._keyed_uses(path, time, resident)) for time, path in enumerate(steps)]
+        for time, uses in enumerate(keyed_uses):
+            for key, use in uses:
+                wish = range(time - bool(use.loaded), time + 1 + bool(use.stored))
+                request = Request(use.buffer.size, range(time, time + 1), wish)
+                requests[key] = requests[key].until(request) if key in requests else request
         bases = allocate(requests, self.machine.target.bank_words)
         if bases is None:
             return None
+
         stages: list[Stage] = []
-        for path, number, uses in zip(steps, numbers, traffic, strict=True):
-            if isinstance(path.step, Run):
-                buffers = {use.map: replace(use.ring, base=bases[number[use.map]]) for use in uses}
-                stages.append(
-                    StripedStage(self.layers[path.step.start : path.step.stop], path.step, buffers, uses)
-                )
-            else:
-                assert path.step is not None
-                stages.append(TiledStage([self.layers[path.step]], self.tilings[path.step]))
+        for path, uses in zip(steps, keyed_uses, strict=True):
+            if isinstance(run := path.step, Run):
+                placed = {
+                    use.map: replace(use, buffer=replace(use.buffer, base=bases[key])) for key, use in uses
+                }
+                stages.append(StripedStage(self.layers[run.start : run.stop], run, placed))
+            elif run is not None:
+                stages.append(TiledStage([self.layers[run]], self.tilings[run]))
         return Phase(self.frames, tuple(stages))
+
+    def _keyed_uses(
+        self, path: _Path, time: int, resident: dict[Map, Hashable]
+    ) -> Iterator[tuple[Hashable, Use]]:
+        """Uses that have the same key share a buffer. Enters in `resident` the maps that the step keeps."""
+        if not isinstance(path.step, Run) or path.previous is None:
+            return
+        for use in path.step.uses:
+            if use.bit & path.kept:
+                old = self._overwritten(path.step, use.map, path.previous)
+                resident[use.map] = use.map if old is None else resident[old]
+            if use.map in resident:
+                yield resident[use.map], self._as_planned(use, path)
+            else:
+                yield (use.map, time), use
 
     def _as_planned(self, use: Use, path: _Path) -> Use:
         """The use of a map that is on chip as a whole. It is loaded once, and stored only for others."""
@@ -236,7 +227,7 @@ class _Search:
         front = use.front.copy()
         front[-1] = map.height
         stored = use.written & self.lifetimes.needed_after.get(map, 0)
-        return replace(use, ring=self.whole[map], loaded=loaded, stored=stored, front=front, back=0 * front)
+        return replace(use, buffer=self.whole[map], loaded=loaded, stored=stored, front=front, back=0 * front)
 
 
 def _choices(uses: list[Use]) -> Iterator[int]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from qcompile.compiler.layers import BLOCK, ceil_div
-from qcompile.compiler.packing import is_depthwise
-from qcompile.quantizer.graph import MapShape, MaxPool, Node, Window
+from qcompile.compiler.packing import is_depthwise, is_uniform
+from qcompile.quantizer.graph import Channels, MapShape, MaxPool, Node, Window
 from qcompile.quantizer.int_graph import Conv, DType, IntGraph, Tensor
 
 _EXACT_SUM_TERMS = 256  # so many recentred bytes always add up to an int16
@@ -18,7 +18,7 @@ _WIDE_PROJECTION_CHANNELS = 8 * BLOCK
 Rewritten = Iterator[tuple[Node, Tensor]]
 
 
-def rewrite(graph: IntGraph) -> IntGraph:
+def rewrite(graph: IntGraph, feature_words: int) -> IntGraph:
     """Helper nodes keep the name of the node that they serve, so that their cycles are charged to it."""
     images = {item.name for item in graph.inputs if item.pixels is not None}
     readers = readers_of(graph)
@@ -32,6 +32,8 @@ def rewrite(graph: IntGraph) -> IntGraph:
             continue
         elif _is_large_average(node, graph.maps[node.inputs[0]]):
             pieces = _sum_rows_first(node, graph)
+        elif axes := _axes_to_unfold(node, graph.maps[node.inputs[0]], feature_words):
+            pieces = _unfold_taps(node, graph, axes)
         elif _is_shared_projection(node, readers[node.inputs[0]]):
             pieces = _subsample_first(node, graph)
         else:
@@ -81,7 +83,7 @@ def _is_large_average(node: Conv, source: Tensor) -> bool:
     return (
         is_depthwise(node)
         and sums_by_rows(node.window, source.shape, source.dtype == "int16")
-        and bool(np.all(node.weight == node.weight[..., :1, :1]))
+        and is_uniform(node.weight)
     )
 
 
@@ -110,6 +112,52 @@ def _sum_rows_first(node: Conv, graph: IntGraph) -> Rewritten:
     yield total, graph.maps[node.output]
 
 
+def _axes_to_unfold(node: Conv, source: Tensor, feature_words: int) -> tuple[int, ...]:
+    """Rows between dilated taps stay on chip unused. Where they would crowd out all else, copy the taps."""
+    window = node.window
+    if node.groups > 1 or window.dilation == (1, 1):
+        return ()
+    pixel_words = ceil_div(source.shape[0], BLOCK) * (2 if source.dtype == "int16" else 1)
+    rows, columns = (min(window.extent(axis), source.shape[1 + axis]) for axis in (0, 1))
+    if rows * columns * pixel_words <= feature_words // 2:
+        return ()
+    return (0,) if window.kernel[0] * columns * pixel_words <= feature_words // 4 else (0, 1)
+
+
+def _unfold_taps(node: Conv, graph: IntGraph, axes: tuple[int, ...]) -> Rewritten:
+    """Each tap along `axes` becomes a shifted copy of the input, and the copies become channels."""
+    source, window = graph.maps[node.inputs[0]], node.window
+    channels = source.shape[0]
+
+    def each_axis(unfolded: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, int]:
+        return unfolded[0], (unfolded if 1 in axes else other)[1]
+
+    size = each_axis(graph.maps[node.output].shape[1:], source.shape[1:])
+    taps = each_axis(window.kernel, (1, 1))
+    name = _helper_name(node, graph)
+    copies = []
+    for tap in np.ndindex(*taps):
+        # Negative padding crops. The maps, not the windows, give the sizes.
+        pads = each_axis(tuple(window.pads[n] - tap[n] * window.dilation[n] for n in (0, 1)), (0, 0))
+        shifted = Window(stride=each_axis(window.stride, (1, 1)), pads=(*pads, 0, 0))
+        copy = copying(node.name, node.inputs[0], unused_name(f"{name}{tap}", graph), channels, source.dtype)
+        copies.append(copy.output)
+        yield replace(copy, window=shifted, pad_value=node.pad_value), _like(source, (channels, *size))
+
+    total = len(copies) * channels
+    joined = Channels(name=node.name, inputs=tuple(copies), output=name, index=np.arange(total))
+    yield joined, _like(source, (total, *size))
+    rest = Window(
+        kernel=each_axis((1, 1), window.kernel),
+        stride=each_axis((1, 1), window.stride),
+        dilation=each_axis((1, 1), window.dilation),
+        pads=(*each_axis((0, 0), window.pads[:2]), 0, 0),
+    )
+    weight = np.moveaxis(node.weight, [2 + axis for axis in axes], [1 + axis for axis in axes])
+    weight = weight.reshape(len(weight), total, *rest.kernel)
+    yield replace(node, inputs=(name, *node.inputs[1:]), weight=weight, window=rest), graph.maps[node.output]
+
+
 def _is_shared_projection(node: Conv, readers: list[Node]) -> bool:
     """A map's row pitch can suit only one stride. A strided 1x1 beside other readers gets its own copy."""
     window = node.window
@@ -126,7 +174,7 @@ def _subsample_first(node: Conv, graph: IntGraph) -> Rewritten:
     source, result = graph.maps[node.inputs[0]], graph.maps[node.output]
     channels = source.shape[0]
     copy = copying(node.name, node.inputs[0], _helper_name(node, graph), channels, source.dtype)
-    yield replace(copy, window=node.window), _like(source, (channels, *result.shape[1:]), source.dtype)
+    yield replace(copy, window=node.window), _like(source, (channels, *result.shape[1:]))
     yield replace(node, inputs=(copy.output, *node.inputs[1:]), window=Window()), result
 
 
@@ -143,12 +191,12 @@ def _separate_pool(node: MaxPool, graph: IntGraph) -> Rewritten:
     down = Window((kh, 1), (sy, 1), (dy, 1), (top, 0, bottom, 0))
     name = _helper_name(node, graph)
     shape = (*source.shape[:2], result.shape[2])
-    yield replace(node, output=name, window=across), _like(source, shape, source.dtype)
+    yield replace(node, output=name, window=across), _like(source, shape)
     yield replace(node, inputs=(name,), window=down), result
 
 
-def _like(tensor: Tensor, shape: MapShape, dtype: DType) -> Tensor:
-    return replace(tensor, shape=shape, dtype=dtype)
+def _like(tensor: Tensor, shape: MapShape, dtype: DType | None = None) -> Tensor:
+    return replace(tensor, shape=shape, dtype=dtype or tensor.dtype)
 
 
 def _helper_name(node: Node, graph: IntGraph) -> str:

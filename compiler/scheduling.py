@@ -46,14 +46,14 @@ class _Scheduler:
     tables: dict[bytes, int] = field(default_factory=dict)  # their slots, least recently used first
 
     def striped(self, stage: StripedStage, frame: int) -> Iterator[Operation]:
-        run, buffers, lanes = stage.run, stage.buffers, self.around.target.lanes
-        stored = {use.map: use.stored for use in stage.traffic}
+        run, lanes = stage.run, self.around.target.lanes
+        buffers = {map: use.buffer for map, use in stage.uses.items()}
         reader = {span.map: layer.name for layer in reversed(stage.layers) for span in layer.reads}
         done = [[0, *each.tolist()] for each in run.done]
         for layer in stage.layers:
             yield from self.table(layer)
         for stripe in range(run.stripes):
-            for use in stage.traffic:
+            for use in stage.uses.values():
                 start = max(use.back[stripe], use.front[stripe - 1] if stripe else 0)
                 rows = range(int(start), int(use.front[stripe]))
                 for blocks in runs(use.loaded if rows else 0):
@@ -67,7 +67,7 @@ class _Scheduler:
                 box = Box(rows, range(dst.start, dst.start + dst.blocks), range(dst.map.width))
                 sources = [buffers[span.map] for span in layer.reads]
                 yield from self.compute(layer, box, sources, buffers[dst.map], run.holds_weights)
-                for blocks in runs(stored[dst.map] & dst.mask):
+                for blocks in runs(stage.uses[dst.map].stored & dst.mask):
                     home, part = self.around.homes[dst.map], replace(box, blocks=blocks)
                     yield from store(dst.map, part, home, buffers[dst.map], frame, lanes, layer.name)
 

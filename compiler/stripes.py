@@ -28,7 +28,7 @@ _STRIPE_ROWS = (1, 2, 3, 4, 7, 14, 28, 56, 112, 224)
 
 
 class Lifetimes:
-    """Which blocks of each map a segment's layers touch, and when. Sets of blocks and of maps are bit masks."""
+    """Which blocks of each map a segment's layers touch, and when. Sets of blocks or maps are bit masks."""
 
     def __init__(self, layers: Sequence[Layer], needed_after: Mapping[Map, int]) -> None:
         self.needed_after = needed_after
@@ -73,7 +73,7 @@ class Use:
     written: int
     loaded: int
     stored: int
-    ring: Buffer
+    buffer: Buffer
     load_cycles: float
     store_cycles: float
     ddr_bytes: int
@@ -242,7 +242,7 @@ class Runs:
             if use.loaded or use.stored or first[map] < start or last[map] >= stop:
                 outer.append(use)
             else:
-                inner_size += use.ring.size
+                inner_size += use.buffer.size
         holds = len(draft.pace) > 1 and draft.distinct_rows <= self.target.weight_rows
         return Run(
             start,

@@ -15,7 +15,7 @@ from qcompile.quantizer.errors import UserError
 
 @dataclass(frozen=True)
 class Tiling:
-    """`buffers` has one entry for each of the layer's reads and one for its result. Each exists `copies` times."""
+    """`buffers` are for the layer's reads and then its result. Each exists `copies` times."""
 
     blocks: int
     rows: int
