@@ -91,3 +91,8 @@ class MatrixProduct:
 
     def __call__(self, a: np.ndarray) -> np.ndarray:
         return self._session.run(None, {"a": a})[0]
+
+
+def gram(values: np.ndarray) -> np.ndarray:
+    """`values.T @ values` in exact int32, for int8 values."""
+    return MatrixProduct(values)(np.ascontiguousarray(values.T).view(np.uint8) ^ np.uint8(128))

@@ -39,7 +39,7 @@ class Reference:
         self._chunk_frames = max(1, _CHUNK_VALUES // largest)
 
     def run(self, inputs: Mapping[str, np.ndarray], keep: Collection[str] = ()) -> Tensors:
-        """The outputs, and the values named in `keep`: a map as integers (frames, channels, height, width)."""
+        """The outputs and the values in `keep`, a map as integers (frames, channels, height, width)."""
         frames = len(next(iter(inputs.values())))
         step = min(self._chunk_frames, -(-frames // self._threads))
         chunks = [{name: x[i : i + step] for name, x in inputs.items()} for i in range(0, frames, step)]
