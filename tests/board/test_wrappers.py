@@ -93,13 +93,15 @@ def test_the_clock_primitives_exist_and_the_constraints_find_them(tmp_path, name
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_kit_selects_its_familys_dsp(tmp_path, name):
-    defined = {
-        macro
-        for path in kit(tmp_path, name).glob("*.v")
-        for macro in re.findall("define (QC_DSP.*)", path.read_text())
-    }
-    assert defined == {"QC_DSP48E2" if name == "zcu102" else "QC_DSP48E1"}
+def test_the_kit_uses_its_familys_dsp_with_every_input_driven(tmp_path, name):
+    modules = read_json(
+        kit(tmp_path, name), f"{PRIMITIVES}; read_verilog qc_dsp_chain.v; hierarchy -check -top qc_dsp_chain"
+    )
+    cells = modules["qc_dsp_chain"]["cells"].values()
+    primitive = "DSP48E2" if name == "zcu102" else "DSP48E1"
+    assert [cell["type"] for cell in cells] == [primitive] * 4
+    inputs = {pin for pin, port in modules[primitive]["ports"].items() if port["direction"] == "input"}
+    assert all(inputs <= set(cell["connections"]) for cell in cells)
 
 
 @pytest.mark.parametrize("macro", ["QC_TWIN", "QC_MMCME2", "QC_MMCME4"])
