@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,3 +73,9 @@ def test_token_counts_must_fit():
     limits.require_tokens([[Load()] * ((1 << TOKEN_BITS) - 1)], ROOMY)
     with pytest.raises(UserError, match="cut too finely"):
         limits.require_tokens([[Load()] * (1 << TOKEN_BITS)], ROOMY)
+
+
+def test_the_manual_states_every_limit():
+    manual = (Path(__file__).parents[2] / "docs/compiler.md").read_text().lower()
+    for rule in (*(limit.rule for limit in limits.LIMITS), *limits.PROGRAM_LIMITS):
+        assert rule.lower() in manual
