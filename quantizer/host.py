@@ -216,7 +216,7 @@ class Softmax(AlongAxis):
 
 @dataclass(frozen=True)
 class TopK(AlongAxis):
-    """The positions of the `count` largest values, as `(outer, count, inner)`: largest, then lowest, first."""
+    """Where the `count` largest values are, as `(outer, count, inner)`. Of equals, the lowest comes first."""
 
     count: int
 

@@ -1,0 +1,218 @@
+"""Turns a PyTorch module into ONNX, so that there is one importer.
+
+This uses PyTorch's TorchScript exporter. It is several times faster than the `torch.export` one, takes
+TorchScript as it is, and names each node after its module.
+"""
+
+import copy
+import inspect
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import onnx
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from qcompile.quantizer.errors import UserError
+from qcompile.quantizer.importer import files
+from qcompile.quantizer.importer.inputs import check_shape, spelled
+from qcompile.quantizer.importer.onnx_file import from_proto
+from qcompile.quantizer.importer.source import OnnxModel
+
+OPSET = 20
+_HOLDER = "qcompile_model"
+
+
+def _adaptive_windows(size: int, count: int) -> list[range]:
+    return [range(k * size // count, -(-(k + 1) * size // count)) for k in range(count)]
+
+
+def _adaptive_average(x: torch.Tensor, axis: int, windows: list[range]) -> torch.Tensor:
+    matrix = torch.tensor([[(i in w) / len(w) for w in windows] for i in range(windows[-1].stop)])
+    return (x.transpose(axis, -1) @ matrix).transpose(axis, -1)
+
+
+def _adaptive_maximum(x: torch.Tensor, axis: int, windows: list[range]) -> torch.Tensor:
+    taps = max(map(len, windows))
+    picks = torch.tensor([w[min(tap, len(w) - 1)] for w in windows for tap in range(taps)])
+    kernel = [taps if k == axis else 1 for k in range(2, x.dim())]
+    pool = functional.max_pool2d if x.dim() == 4 else functional.max_pool1d
+    return pool(x.index_select(axis, picks), kernel)
+
+
+_ADAPTIVE_POOLS = {
+    f"adaptive_{name}_pool{rank}d": along_axis
+    for name, along_axis in (("avg", _adaptive_average), ("max", _adaptive_maximum))
+    for rank in (1, 2)
+}
+
+
+class _SpellOutAdaptivePools(TorchFunctionMode):
+    """ONNX has no adaptive pooling, and the exporter covers only sizes that divide."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        along_axis = _ADAPTIVE_POOLS.get(getattr(func, "__name__", "").partition(".")[0])
+        if along_axis is None or (isinstance(func, torch._ops.OpOverload) and "max" in func.__name__):
+            return func(*args, **kwargs)
+        x = args[0]
+        counts = [int(count) for count in func(*args, **kwargs).shape[2:]]
+        if max(counts) == 1:
+            return func(x, counts)
+        for axis, count in enumerate(counts, start=2):
+            if int(x.shape[axis]) != count:
+                x = along_axis(x, axis, _adaptive_windows(int(x.shape[axis]), count))
+        return x
+
+
+def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(result, torch.Tensor):
+        yield name or "output", result
+    elif isinstance(result, Mapping) or hasattr(result, "_asdict"):
+        for key, value in (result if isinstance(result, Mapping) else result._asdict()).items():
+            yield from _named_tensors(value, f"{name}.{key}" if name else str(key))
+    elif isinstance(result, Sequence) and not isinstance(result, str):
+        for number, value in enumerate(result):
+            yield from _named_tensors(value, f"{name}.{number}" if name else f"output{number}")
+
+
+class _Flat(nn.Module):
+    """Calls a model with tensors alone, so that its other arguments keep their defaults; returns a tuple."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.add_module(_HOLDER, model)
+        self.output_names: list[str] = []
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        with _SpellOutAdaptivePools():
+            outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
+        self.output_names = list(outputs)
+        return tuple(outputs.values())
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while. The flags are set directly, as exported programs refuse `eval()`."""
+    training = [module for module in model.modules() if getattr(module, "training", False)]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside DataParallel or `torch.compile`."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model.get_submodule("_orig_mod")) if hasattr(model, "_orig_mod") else model
+
+
+def _as_float32(name: str, model: nn.Module) -> nn.Module:
+    for module in model.modules():
+        if ".quantized" in type(module).__module__ or hasattr(module, "_packed_params"):
+            raise files.already_quantized(name, "quantized layers")
+    tensors = list(chain(model.parameters(), model.buffers()))
+    files.check_weight_count(name, sum(tensor.numel() for tensor in tensors))
+    if all(
+        x.device.type == "cpu" and (x.dtype == torch.float32 or not x.is_floating_point()) for x in tensors
+    ):
+        return model
+    return copy.deepcopy(model).cpu().float()
+
+
+def _input_names(model: nn.Module, count: int) -> list[str]:
+    if count == 1:
+        return ["input"]
+    if not isinstance(model, torch.jit.ScriptModule):
+        parameters = inspect.signature(model.forward).parameters.values()
+        names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+        if len(names) >= count:
+            return names[:count]
+    return [f"input{number}" for number in range(count)]
+
+
+def _without_holder(model: onnx.ModelProto) -> None:
+    def clean(name: str) -> str:
+        return name.replace(f"/{_HOLDER}/", "/", 1).removeprefix(f"{_HOLDER}.").replace(f"/{_HOLDER}.", "/")
+
+    def visit(graph: onnx.GraphProto) -> None:
+        for entry in chain(graph.input, graph.output, graph.initializer, graph.node):
+            entry.name = clean(entry.name)
+        for node in graph.node:
+            node.input[:], node.output[:] = list(map(clean, node.input)), list(map(clean, node.output))
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    visit(attribute.g)
+
+    visit(model.graph)
+
+
+def _summary(error: Exception) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return (lines[-1] if "TorchScript interpreter" in lines[0] else lines[0])[:400]
+
+
+def to_onnx(name: str, model: nn.Module, shapes: Sequence[tuple[int, ...]]) -> OnnxModel:
+    if not shapes:
+        raise UserError(
+            f"{name} does not say what it takes: give --input-shape, such as --input-shape 1,3,224,224"
+        )
+    for shape in shapes:
+        check_shape(shape)
+    model = _as_float32(name, model)
+    is_script = isinstance(model, torch.jit.ScriptModule)
+    flat = _Flat(model)
+    generator = torch.Generator().manual_seed(0)
+    examples = tuple(
+        torch.rand((1, *shape[1:]) if len(shape) == 4 else shape, generator=generator) for shape in shapes
+    )
+    file = io.BytesIO()
+    with evaluating(flat), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        try:
+            flat(*examples)
+        except Exception as error:  # the model's own code may raise anything
+            given = " and ".join(map(spelled, shapes))
+            raise UserError(
+                f"{name} fails on the input shape {given}: {_summary(error)}\nCheck --input-shape."
+            ) from error
+        if not flat.output_names:
+            raise UserError(f"{name} returns no tensor")
+        try:
+            torch.onnx.export(
+                torch.jit.trace(flat, examples, check_trace=False) if is_script else flat,
+                examples,
+                file,  # type: ignore[arg-type]
+                dynamo=False,
+                opset_version=OPSET,
+                input_names=_input_names(model, len(examples)),
+                output_names=flat.output_names,
+                training=torch.onnx.TrainingMode.PRESERVE,
+                do_constant_folding=False,  # it would fold BatchNorm, and lose its statistics
+                export_params=is_script,  # otherwise they are taken from the module, which saves three copies
+                keep_initializers_as_inputs=True,
+                operator_export_type=torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH,  # to list all that fail
+            )
+        except Exception as error:
+            raise UserError(
+                f"PyTorch cannot convert {name}: {_summary(error)}\nReplace that operator, or export the "
+                "model yourself with torch.onnx.export and give the ONNX file."
+            ) from error
+    proto = onnx.load_from_string(file.getvalue())
+    _without_holder(proto)
+    wanted = {value.name for value in proto.graph.input}
+    weights = (
+        {} if is_script else {key: x.numpy().copy() for key, x in model.state_dict().items() if key in wanted}
+    )
+    return from_proto(proto, weights)
