@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from qcompile.compiler.targets import Board, Target, find_board
 from qcompile.quantizer.errors import UserError
 from qcompile.sim.device import Device, SimulationError
@@ -33,6 +35,7 @@ class BenchOptions:
     hostility: Hostility | None = None
     waveform: Path | None = None  # a VCD file
     waveform_cycles: int = 20_000
+    timeline: Path | None = None  # a JSON trace, which `runner.simulate` writes
     coverage: Path | None = None  # a file for verilator_coverage, written on closing
     build: Build = field(default_factory=Build)
 
@@ -74,6 +77,8 @@ class RtlDevice(Device):
         self._library.bench_failure.restype = ctypes.c_char_p
         settings = self._settings(board or find_board(target))
         self._bench = ctypes.c_void_p(self._library.bench_open(ctypes.byref(settings)))
+        if options.timeline:
+            self._call("record_activity")
         if options.waveform and not self._call("record_waveform", options.waveform, options.waveform_cycles):
             raise UserError(f"cannot write the waveform to {options.waveform}")
 
@@ -93,6 +98,13 @@ class RtlDevice(Device):
     @property
     def traffic_bytes(self) -> tuple[int, int]:
         return self._call("traffic", 0), self._call("traffic", 1)
+
+    @property
+    def activity(self) -> np.ndarray:
+        """With a timeline asked for: rows of a cycle, and a bit for each engine that runs from then on."""
+        changes = np.empty(self._call("copy_activity", 0), np.int64)
+        self._call("copy_activity", changes.ctypes.data)
+        return changes.reshape(-1, 2)
 
     def sabotage(self, direction: Literal["read", "write"], after_bursts: int, delay_cycles: int = 0) -> None:
         """Answers one coming burst with SLVERR or, given a delay, that much later. `LOST` means never."""

@@ -39,7 +39,7 @@ def build_bench(
     """The path of the shared library."""
     verilator = require("verilator").resolve()
     paths = [*build.rtl_folder.glob("qc_*.v"), *build.rtl_folder.glob("qc_*.vh"), *BENCH_FOLDER.iterdir()]
-    sources = {path.name: path.read_bytes() for path in sorted(paths)}
+    sources = {path.name: path.read_bytes() for path in sorted(paths, key=lambda path: path.name)}
     arguments = _arguments(target, build, list(sources))
     key = hashlib.sha256(repr((str(verilator), verilator.stat().st_mtime, arguments, sources)).encode())
     folder = cache_folder() / "bench"

@@ -18,6 +18,7 @@ from qcompile.sim.device import Device
 from qcompile.sim.driver import Driver, lay_out
 from qcompile.sim.emulator import Emulator
 from qcompile.sim.rtl import BenchOptions, RtlDevice
+from qcompile.sim.timeline import write_timeline
 
 Progress = Callable[[str, int, int], None]
 
@@ -102,7 +103,10 @@ def simulate(
     with RtlDevice(
         program.target, new_ddr(program), board=board, options=options, progress=progress
     ) as device:
-        return run(program, inputs, device, progress)
+        result = run(program, inputs, device, progress)
+        if options and options.timeline:
+            write_timeline(options.timeline, program, device.activity)
+        return result
 
 
 def load(program: Program, device: Device) -> Driver:

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "Vqc_overlay.h"
+#include "Vqc_overlay___024root.h"
 #include "memory.h"
 #if VM_TRACE
 #include "verilated_vcd_c.h"
@@ -15,7 +16,7 @@
 namespace {
 
 constexpr int RESET_CYCLES = 16;
-constexpr int REGISTER_WAIT_CYCLES = 64;
+constexpr int REGISTER_WAIT_CYCLES = 128;
 constexpr int ID_BITS = 6;
 
 unsigned slice(unsigned vector, int index, int bits)
@@ -30,6 +31,8 @@ public:
     Memory memory;
     uint64_t cycle = 0;
     std::string failure;  // the first one; nothing runs after it
+    bool records_activity = false;
+    std::vector<uint64_t> activity;  // pairs of a cycle and the engines that run from then on
 #if VM_TRACE
     VerilatedVcdC waveform;
     uint64_t waveform_end_cycle = 0;
@@ -161,6 +164,9 @@ private:
         }
         if (top->irq && !interrupting)
             interrupted_early = memory.writes_pending();
+        uint64_t running = top->rootp->qc_overlay__DOT__engine_running;
+        if (records_activity && running != (activity.empty() ? 0 : activity.back()))
+            activity.insert(activity.end(), {cycle, running});
         edge(1, 0, 1);
         edge(0, 1, 2);
         edge(0, 0, 3);
@@ -264,6 +270,15 @@ uint64_t bench_sabotage(Bench *bench, uint64_t write, int64_t countdown, int64_t
 {
     (write ? bench->memory.write_sabotage : bench->memory.read_sabotage) = {countdown, delay_cycles};
     return 0;
+}
+
+uint64_t bench_record_activity(Bench *bench) { return bench->records_activity = true; }
+
+uint64_t bench_copy_activity(Bench *bench, uint64_t *destination)
+{
+    if (destination)
+        std::copy(bench->activity.begin(), bench->activity.end(), destination);
+    return bench->activity.size();
 }
 
 #if VM_TRACE
