@@ -146,6 +146,8 @@ def _coco_row(annotation: dict, image: dict, indices: dict[int, int]) -> list[fl
     x, y, width, height = map(float, annotation["bbox"])
     across, down = float(image["width"]), float(image["height"])
     corners = [x / across, y / down, (x + width) / across, (y + height) / down]
+    if not np.isfinite(corners).all():
+        raise ValueError(f"the box {annotation['bbox']} in {image['file_name']}")
     return [*corners, indices[annotation["category_id"]], int(annotation.get("iscrowd", 0))]
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -17,13 +18,16 @@ from qcompile.quantizer.errors import UserError
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 UNLABELLED = -1
 
-_INTEGER = re.compile(r"\+?(\d{1,9})(?:[.,]0*)?")
+_NUMBER = re.compile(r"\+?\d{1,9}([.,]\d*)?([eE]\+?0?\d)?")
 _LABEL_HEADER = re.compile(r"(label|class|category|target|y|groundtruth|gt|truth)(s|es|id|index|idx)?")
 
 
 def as_integer(text: str) -> int | None:
-    match = _INTEGER.fullmatch(text)
-    return int(match[1]) if match else None
+    """Reads 7 as spreadsheets and numpy also write it: 7.0, 7,0 and 7.00e+00. "1,000" is ambiguous."""
+    if not _NUMBER.fullmatch(text) or re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        return None
+    value = float(text.replace(",", "."))
+    return int(value) if value.is_integer() else None
 
 
 def _key(name: str) -> str:
@@ -59,15 +63,20 @@ def number_names(names: Sequence[str], classes: Classes) -> tuple[dict[str, int]
         known = {name: index for name in distinct if (index := look_up(name)) is not None}
         if len(known) == len(distinct):
             return known, None
-    unknown = next(name for name in distinct if classes.index(name) is None and as_integer(name) is None)
+    if len(set(map(_key, distinct))) < len(distinct):
+        twins = next((a, b) for a, b in pairwise(sorted(distinct, key=_key)) if _key(a) == _key(b))
+        return None, f"{twins[0]!r} and {twins[1]!r} look like one class: spell it one way"
     mostly_known = 2 * sum(classes.index(name) is not None for name in distinct) > len(distinct)
     if classes.count in (None, len(distinct)) and not mostly_known:
         note = f"classes are numbered in name order, as torchvision's ImageFolder does ({distinct[0]!r} is 0)"
         return {name: index for index, name in enumerate(distinct)}, note
-    return (
-        None,
-        f"{unknown!r} is not a known class name: pass --classes FILE with the model's class names in order",
-    )
+    if not classes.names:
+        problem = f"there are {len(distinct)} names, such as {distinct[0]!r}, for {classes.count} classes"
+    else:
+        problem = (
+            f"{next(name for name in distinct if classes.index(name) is None)!r} is not a known class name"
+        )
+    return None, f"{problem}: pass --classes FILE with the model's class names in order"
 
 
 def check_range(labels: np.ndarray, classes: Classes, where: str) -> None:
@@ -209,8 +218,8 @@ def from_list(
     texts = [row.cell(column) for _, row in listed]
     numbers = sum(as_integer(text) is not None for text in texts)
     for text, (_, row) in zip(texts, listed, strict=True):
-        odd_one = 2 * numbers > len(texts) and as_integer(text) is None and classes.index(text) is None
-        if not text or odd_one or re.fullmatch(r"[-\u2212]\d+|\d*[.,]\d*[1-9]\d*", text):
+        meant_as_number = 2 * numbers > len(texts) or re.fullmatch(r"[-\u2212]?[\d.,]*", text)
+        if meant_as_number and as_integer(text) is None and classes.index(text) is None:
             raise UserError(f"{listing.path}, line {row.line}: the label {text!r} is not a class number")
     indices, note = number_names(texts, classes)
     if indices is None:

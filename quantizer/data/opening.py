@@ -58,8 +58,7 @@ def open_dataset(
     if dataset.labels is not None:
         where = next((str(given) for given in (labels, source) if isinstance(given, str | os.PathLike)), None)
         labelling.check_range(dataset.labels, classes, where or "the data")
-    if limit is not None and limit < len(dataset):
-        dataset = dataset.subset(np.arange(limit) * len(dataset) // limit)
+    dataset = dataset.spread(limit)
     next(dataset.batches(1))
     return dataset
 

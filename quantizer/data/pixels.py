@@ -1,4 +1,4 @@
-"""Between the raw pixels that a compiled model takes and the floats that its source model took."""
+"""From the floats that a source model took back to the raw pixels that the compiled model takes."""
 
 import numpy as np
 
@@ -8,16 +8,6 @@ from qcompile.quantizer.graph import Input
 # Resizing in floating point overshoots a little at sharp edges.
 _OVERSHOOT_LEVELS = 64
 _OVERSHOOT_SHARE = 0.02
-
-
-def to_source(pixels: np.ndarray, spec: Input) -> np.ndarray:
-    """float32 (N, *source_shape[1:]) from uint8 (N, H, W, C)."""
-    assert spec.pixels is not None
-    values = (pixels[..., ::-1] if spec.pixels.bgr else pixels).astype(np.float32) / np.float32(255)
-    values = (values - np.array(spec.pixels.mean, np.float32)) / np.array(spec.pixels.std, np.float32)
-    if spec.pixels.order == "chw":
-        values = values.transpose(0, 3, 1, 2)
-    return np.ascontiguousarray(values).reshape(len(values), *spec.source_shape[1:])
 
 
 def from_source(values: np.ndarray, spec: Input, where: str) -> np.ndarray:

@@ -36,7 +36,7 @@ def read_text(path: Path) -> str:
 
 def clean(text: str) -> str:
     """One spelling for text that looks the same. macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFKC", text).strip(" \t\r\n\x1a\u200b\ufeff")
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip().strip("\x1a\u200b\ufeff")
 
 
 def lines(text: str) -> list[Row]:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from qcompile.quantizer.data import open_dataset
-from qcompile.quantizer.data.pixels import to_source
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input
+from qcompile.quantizer.importer.source import preprocess
 from tests.samples import MEAN, STD, image_input, photo, read_all
 
 PIXELS = np.stack([np.asarray(photo(16, 12, seed)) for seed in range(5)])
@@ -43,7 +43,7 @@ def test_a_single_sample_needs_no_first_axis():
 )
 def test_floats_for_the_source_model_turn_back_into_pixels(settings):
     inputs = image_input(12, 16, **settings)
-    assert np.array_equal(read_all(open_dataset(to_source(PIXELS, inputs[0]), inputs)), PIXELS)
+    assert np.array_equal(read_all(open_dataset(preprocess(inputs[0], PIXELS), inputs)), PIXELS)
 
 
 @pytest.mark.parametrize(
