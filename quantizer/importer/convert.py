@@ -224,8 +224,7 @@ class _Walk:
 
 def _output_array(draft: Draft, value: Value) -> str:
     if isinstance(value, View) and draft.is_map(value) and value.ndim > 2:
-        lying = layout.find_layout(draft, value)
-        value = layout.placed(draft, value, lying) if lying else value
+        value = layout.stored(draft, value)
     return layout.to_array(draft, value)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from qcompile.quantizer.graph import MapShape, Node, Window
 from qcompile.quantizer.importer.views import View
 
 Value = View | np.ndarray  # a tensor of the source model: computed from the inputs, or constant
+
+
+def more_padding(window: Window, pads: Sequence[int]) -> Window:
+    top, left, bottom, right = map(sum, zip(window.pads, pads, strict=True))
+    return replace(window, pads=(top, left, bottom, right))
 
 
 class Draft:

@@ -83,7 +83,7 @@ def _pixels(
                 "  --mean 0 --std 1                                   for pixels in 0..1\n"
                 "  --mean 0.5 --std 0.5                               for pixels in -1..1\n"
                 "  --mean 0 --std 0.00392156862745                    for pixels in 0..255\n"
-                "If it is not an image, give --calib float32 arrays, just as the model takes them."
+                "If it is not an image, give --raw-input, and --calib float32 arrays as the model takes them."
             )
         mean, std = (0.0,), (1.0,)
     mean, std = _per_channel("--mean", mean, channels), _per_channel("--std", std, channels)

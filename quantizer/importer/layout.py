@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -92,7 +93,8 @@ def _plan_space_to_depth(
     return _SpaceToDepth(depth, Window(kernel, (row_stride, column_stride)), (down.shape[1], across.shape[1]))
 
 
-def _strip_padding(view: View) -> tuple[View, tuple[int, int, int, int]]:
+def strip_padding(view: View) -> tuple[View, tuple[int, int, int, int]]:
+    """A (channels, height, width) view without the padding around it, and that padding's widths."""
     before, after = [], []
     for axis in (1, 2):
         present = np.flatnonzero(view.steps[axis] != HOLE)
@@ -104,8 +106,8 @@ def _strip_padding(view: View) -> tuple[View, tuple[int, int, int, int]]:
 
 def _plan(draft: Draft, view: View) -> _Selection | _SpaceToDepth | None:
     """How the overlay makes a map of a (channels, height, width) view, leaving aside padding around it."""
-    view, _ = _strip_padding(view)
-    if not draft.is_map(view) or (view.has_holes and view.fill):
+    view, _ = strip_padding(view)
+    if not draft.is_map(view) or view.fill:
         return None
     lines = _lines(draft, view)
     if selection := _plan_selection(*lines):
@@ -172,7 +174,7 @@ def _remembered(draft: Draft, key: tuple, make: Callable[[], str]) -> str:
 
 def _make_map(draft: Draft, view: View) -> str:
     if math.isfinite(view.fill):
-        inner, pads = _strip_padding(view)
+        inner, pads = strip_padding(view)
         if any(pads):
             return draft.add_pad(to_map(draft, inner), pads, view.fill)
         match _plan(draft, view):
@@ -199,12 +201,9 @@ def _is_stored_whole(draft: Draft, view: View) -> bool:
 
 def _read_maps(draft: Draft, view: View) -> str:
     """An array of all the values of a view's maps."""
-    parts = [
-        _remembered(draft, ("chw", base), lambda b=base: draft.add_array(ToArray, [b], (1, *draft.maps[b])))  # type: ignore[misc]
-        for base in view.bases
-    ]
-    if len(parts) == 1:
-        return parts[0]
+    if len(view.bases) == 1:
+        return draft.add_array(ToArray, view.bases, (1, *draft.base_shape(view)))
+    parts = [to_array(draft, View.of(base, draft.maps[base])) for base in view.bases]
     step = host.Concat(1, tuple(math.prod(draft.arrays[part]) for part in parts))
     return draft.add_host(step, parts, (1, *draft.base_shape(view))).bases[0]
 
@@ -227,7 +226,7 @@ def _make_array(draft: Draft, view: View) -> str:
     positions = np.maximum(view.positions(), -1)
     step = host.Gather(1, size, 1, view.size)
     result = draft.add_host(step, [source, draft.add_constant(positions)], view.shape).bases[0]
-    if view.fill and view.has_holes:
+    if view.fill:
         padding = draft.add_constant(np.where(positions < 0, view.fill, 0))
         add = host.Binary("add", (view.size,), (view.size,))
         result = draft.add_host(add, [result, padding], view.shape).bases[0]
@@ -246,6 +245,8 @@ def moved(draft: Draft, view: View, change: Callable[[View], T]) -> T:
     try:
         return change(view)
     except Irregular:
+        with suppress(Irregular):
+            return change(stored(draft, view))
         return change(View.of(to_array(draft, view), view.shape))
 
 
@@ -308,6 +309,12 @@ def find_layout(draft: Draft, view: View) -> Layout | None:
 def placed(draft: Draft, view: View, layout: Layout) -> View:
     """The same tensor, as the whole of one map."""
     return layout.tensor(draft, to_map(draft, layout.planes(view)))
+
+
+def stored(draft: Draft, view: View) -> View:
+    """The same tensor as the whole of one map or, where the overlay cannot make that, of one array."""
+    lying = find_layout(draft, view)
+    return placed(draft, view, lying) if lying else View.of(to_array(draft, view), view.shape)
 
 
 def on_one_map(draft: Draft, view: View, in_head: bool) -> View | None:

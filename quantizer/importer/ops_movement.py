@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -76,13 +76,13 @@ def _shuffled(draft: Draft, view: View) -> View:
     return view
 
 
-def take(draft: Draft, view: View, picks: dict[int, np.ndarray]) -> Value:
+def take(draft: Draft, view: View, picks: dict[int, np.ndarray], fill: float = 0.0) -> Value:
     """Picks along several axes. The index -1 gives padding."""
     if any(indices.size == 0 for indices in picks.values()):
         return np.zeros([len(picks.get(axis, steps)) for axis, steps in enumerate(view.steps)], np.float32)
     result = _shuffled(draft, view) if view.ndim == 3 or picks.keys() - {0, 1} else view
     for axis, indices in picks.items():
-        result = layout.moved(draft, result, lambda v, k=axis, i=indices: v.take(k, i))  # type: ignore[misc]
+        result = layout.moved(draft, result, partial(View.take, axis=axis, indices=indices, fill=fill))
     return result
 
 
@@ -173,13 +173,7 @@ def _pad(draft: Draft, op: Operation) -> Value:
             kept = np.arange(max(-pair[0], 0), x.shape[axis] - max(-pair[1], 0))
             extra = {"constant_values": -1} if mode == "constant" else {}
             picks[int(axis)] = np.pad(kept, np.maximum(pair, 0), mode, **extra)
-    if mode == "constant" and picks:
-        x = _shuffled(draft, x)
-        if x.has_holes and x.fill != fill:
-            found = layout.find_layout(draft, x)
-            x = layout.placed(draft, x, found) if found else View.of(layout.to_array(draft, x), x.shape)
-        x = replace(x, fill=fill)
-    return take(draft, x, picks)
+    return take(draft, x, picks, fill)
 
 
 def _join_views(draft: Draft, values: Sequence[Value], axis: int) -> View:
@@ -188,7 +182,7 @@ def _join_views(draft: Draft, values: Sequence[Value], axis: int) -> View:
     zeros = [value for value in values if isinstance(value, np.ndarray)]
     if not all(map(draft.is_map, parts)) or len({draft.base_shape(part)[1:] for part in parts}) > 1:
         raise Irregular
-    if any(block.any() for block in zeros) or (zeros and parts[0].fill):
+    if any(block.any() for block in zeros):
         raise Irregular
     sizes = {base: math.prod(draft.maps[base]) for part in parts for base in part.bases}
     present = np.concatenate([np.full(value.shape[axis], isinstance(value, View)) for value in values])

@@ -10,7 +10,7 @@ from qcompile.quantizer import limits
 from qcompile.quantizer.float_graph import AveragePool, Pointwise
 from qcompile.quantizer.graph import MaxPool, Window
 from qcompile.quantizer.importer import arm, layout
-from qcompile.quantizer.importer.draft import Draft, Value
+from qcompile.quantizer.importer.draft import Draft, Value, more_padding
 from qcompile.quantizer.importer.expressions import X, call
 from qcompile.quantizer.importer.operation import Operation, converts, evaluate
 from qcompile.quantizer.importer.ops_layers import image_layout, read_window, require_output
@@ -46,7 +46,11 @@ def _max_pool(draft: Draft, op: Operation) -> Value:
     x = op.inputs[0]
     lying = image_layout(x)
     _, window = _pool_windows(op)
-    return lying.tensor(draft, add_pool(draft, MaxPool, layout.to_map(draft, lying.planes(x)), window))
+    planes = lying.planes(x)
+    if planes.fill <= np.finfo(np.float32).min:  # padding that never wins is the pool's own
+        planes, pads = layout.strip_padding(planes)
+        window = more_padding(window, pads)
+    return lying.tensor(draft, add_pool(draft, MaxPool, layout.to_map(draft, planes), window))
 
 
 @converts("AveragePool", "GlobalAveragePool")

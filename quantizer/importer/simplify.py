@@ -8,6 +8,7 @@ import numpy as np
 
 from qcompile.quantizer.float_graph import AveragePool, Clip, Conv, FloatGraph, NormStatistics, Resample
 from qcompile.quantizer.graph import Channels, MaxPool, Node
+from qcompile.quantizer.importer.draft import more_padding
 from qcompile.quantizer.importer.names import made_unique
 
 
@@ -61,8 +62,7 @@ def _fold_padding(pad: Node, node: Node, context: _Context) -> Node | None:
         return None
     if not isinstance(node, Conv | AveragePool | MaxPool) or (pad.weight != 1).any() or pad.bias.any():
         return None
-    top, left, bottom, right = map(sum, zip(pad.window.pads, node.window.pads, strict=True))
-    window = replace(node.window, pads=(top, left, bottom, right))
+    window = more_padding(node.window, pad.window.pads)
     if isinstance(node, Conv):
         if any(node.window.pads) and (node.pad_value is not None or pad.pad_value is not None):
             return None

@@ -67,7 +67,8 @@ class View:
             first = int(axis[present.argmax()])
             offset += first
             rebased.append(np.where(present, axis - first, HOLE))
-        return replace(self, offset=offset, steps=tuple(rebased))
+        result = replace(self, offset=offset, steps=tuple(rebased))
+        return result if result.has_holes else replace(result, fill=0.0)
 
     def positions(self) -> np.ndarray:
         """Where every element lies, in row-major order; negative for padding."""
@@ -81,11 +82,14 @@ class View:
         steps.insert(destination % self.ndim, steps.pop(source))
         return replace(self, steps=tuple(steps))
 
-    def take(self, axis: int, indices: np.ndarray) -> "View":
-        """Picks along one axis. The index -1 gives padding."""
+    def take(self, axis: int, indices: np.ndarray, fill: float = 0.0) -> "View":
+        """Picks along one axis. The index -1 gives padding of the value `fill`."""
+        pads = bool((indices < 0).any())
+        if pads and self.has_holes and fill != self.fill:
+            raise Irregular
         steps = list(self.steps)
         steps[axis] = np.where(indices < 0, HOLE, steps[axis][indices])
-        return self._with_steps(steps)
+        return replace(self, fill=fill if pads else self.fill)._with_steps(steps)
 
     def broadcast(self, shape: Sequence[int]) -> "View":
         padded = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
@@ -170,9 +174,10 @@ def concatenate(views: Sequence[View], axis: int, base_sizes: dict[str, int]) ->
     bases: tuple[str, ...] = ()
     pieces = []
     first = views[0]
+    fill = next((view.fill for view in views if view.has_holes), 0.0)
     for view in views:
         others = (np.array_equal(view.steps[k], first.steps[k]) for k in range(first.ndim) if k != axis)
-        if view.fill != first.fill or not all(others):
+        if (view.has_holes and view.fill != fill) or not all(others):
             raise Irregular
         count = len(view.bases)
         at = next((k for k in range(len(bases)) if bases[k : k + count] == view.bases), len(bases))
@@ -180,4 +185,4 @@ def concatenate(views: Sequence[View], axis: int, base_sizes: dict[str, int]) ->
             bases += view.bases
         pieces.append(view.steps[axis] + view.offset + sum(base_sizes[base] for base in bases[:at]))
     steps = (*first.steps[:axis], np.concatenate(pieces), *first.steps[axis + 1 :])
-    return View(bases, 0, (), first.fill)._with_steps(steps)
+    return View(bases, 0, (), fill)._with_steps(steps)
