@@ -6,6 +6,7 @@ from PIL import Image
 from qcompile.quantizer.graph import Input, Pixels
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PREPROCESSING = ("--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225")
 
 
 def image_input(height=16, width=16, channels=3, **settings):
@@ -41,3 +42,27 @@ def save_video(path, pictures):
 
 def read_all(dataset, name="x"):
     return np.concatenate([batch[name] for batch in dataset.batches(3)])
+
+
+def classifier():
+    """Eight classes of 32x32 pictures, with seeded weights and answers that vary with the picture."""
+    import torch
+    from torch import nn
+
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        network = nn.Sequential(
+            *(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(256, 8)),
+        )
+        network[-1].weight -= network[-1].weight.mean(dim=1, keepdim=True)
+        network[-1].weight *= 20
+    return network.eval()
+
+
+def snapshot(folder):
+    """Every file and folder below `folder`, hidden ones too."""
+    return {
+        path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes()
+        for path in folder.rglob("*")
+    }

@@ -1,8 +1,9 @@
 """The main job: from a trained model to the folder that holds its card files and its report."""
 
+import itertools
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -20,6 +21,7 @@ from qcompile.model import CompiledModel, Settings
 from qcompile.quantizer import analysis, export, host, storage
 from qcompile.quantizer.data import Dataset, open_dataset
 from qcompile.quantizer.data.dataset import Batch
+from qcompile.quantizer.data.opening import holds_floats
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.float_graph import Conv
 from qcompile.quantizer.graph import Host
@@ -95,6 +97,10 @@ def compile(
         raise UserError("--labels and --limit are for the data that --eval gives")
 
     progress("Loading the model", 0, 1)
+    calib, glimpse = itertools.tee(calib) if isinstance(calib, Iterator) else (calib, calib)
+    # Floats are what the source model takes, so they need no preprocessing to be known.
+    raw_input = raw_input or (mean is None and std is None and holds_floats(glimpse))
+    del glimpse  # or the tee would keep every batch
     several_inputs = len(input_shape) == 0 or np.ndim(input_shape[0]) > 0
     shapes: Any = input_shape if several_inputs else [input_shape]
     options = ImportOptions(

@@ -87,14 +87,15 @@ def _video_sink(path: Path, frames_per_second: Fraction | int) -> Iterator[Sink]
         stream = container.add_stream(
             _CODECS[path.suffix.lower()], Fraction(frames_per_second).limit_denominator(1001)
         )
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.colorspace = 5  # BT.601, which is how PyAV converts from RGB
+        codec = stream.codec_context
+        codec.pix_fmt = "yuv420p"
+        codec.colorspace = 5  # BT.601, which is how PyAV converts from RGB
 
         def encode(index: int, picture: Image.Image) -> None:
             if index == 0:
-                stream.width, stream.height = (side + side % 2 for side in picture.size)
+                codec.width, codec.height = (side + side % 2 for side in picture.size)
             container.mux(
-                stream.encode(av.VideoFrame.from_image(picture.resize((stream.width, stream.height))))
+                stream.encode(av.VideoFrame.from_image(picture.resize((codec.width, codec.height))))
             )
 
         yield encode

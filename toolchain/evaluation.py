@@ -25,7 +25,7 @@ from qcompile.quantizer.graph import Input
 Progress = Callable[[str, int, int], None]
 Executor = Callable[[Batch], Mapping[str, np.ndarray]]
 
-MAX_CHANGED_ANSWERS = 24
+MAX_CHANGED_ANSWERS = 20
 _BATCH_BYTES = 16 << 20
 _LARGEST_BATCH = 512
 _SCORING_THRESHOLD = 0.001  # mAP needs the whole curve of precision against recall
@@ -98,7 +98,9 @@ class TestSet:
 def open_test_set(
     data: Any, labels: Any, inputs: tuple[Input, ...], classes: Classes, is_detector: bool, limit: int | None
 ) -> TestSet:
-    """`classes.count` is None for a model that neither classifies nor detects."""
+    """`labels` is None to look for them, False to ignore them. Without `classes.count` there are none."""
+    if labels is False:
+        return TestSet(open_dataset(data, inputs, labels=False, limit=limit))
     if labels is not None and classes.count is None:
         raise UserError("--labels needs a classifier, or a detector whose head is named with --detect")
     wanted = classes.count is not None and not is_detector and (True if labels is None else labels)
@@ -327,7 +329,7 @@ def _check_finite(
         if broken.any():
             raise UserError(
                 f"the {model} model's output {output!r} is NaN or infinite for "
-                f"{dataset.names[indices[broken][0]]}. Check the data, or end the model earlier with --outputs"
+                f"{dataset.names[indices[broken][0]]}. Check the data, or end the model sooner (--outputs)"
             )
 
 

@@ -63,7 +63,8 @@ def choose_detection(
     anchors = np.ravel(wanted.anchors).tolist()
     settings = detection.configure(head, shapes, image_shape(spec)[:2], anchors, _read(classes, None).count)
     settings = replace(settings, **given)  # type: ignore[arg-type]
-    note = f"The outputs are read as the {head} head of a {settings.class_count}-class detector"
+    plural = "es" * (settings.class_count > 1)
+    note = f"The outputs are read as a detector's {head} head, for {settings.class_count} class{plural}"
     if head == "yolov3" and not anchors:
         note += ", with Darknet's COCO anchors (--anchors changes them)"
     note += " (--detect none turns that off)." if wanted.head is None else "."

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,32 @@ def open_dataset(
     dataset = dataset.spread(limit)
     next(dataset.batches(1))
     return dataset
+
+
+def holds_floats(source: Any) -> bool:
+    """Whether `source` starts with float arrays, as opposed to pictures. It takes an item of an iterator."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(re.sub(r"(?<=\.npz):.*", "", os.fspath(source))).expanduser()
+        files = [
+            file
+            for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+            if arrays.is_array_file(file)
+        ]
+        if not files or not files[0].is_file() or images.find_images(path):
+            return False
+        members = arrays.open_arrays(files[0])
+        return any(members[name]().dtype.kind == "f" for name in members if name.lower() not in _SIDE_KEYS)
+    if hasattr(source, "shape"):
+        return _as_array(source[:1]).dtype.kind == "f"
+    if isinstance(source, Mapping):
+        return any(
+            holds_floats(value) for name, value in source.items() if str(name).lower() not in _SIDE_KEYS
+        )
+    return _is_iterable(source) and any(map(holds_floats, islice(source, 1)))
+
+
+def _is_iterable(source: Any) -> bool:
+    return isinstance(source, Iterable) or hasattr(source, "__getitem__")  # a torch Dataset has only that
 
 
 def _read_labels(labels: Any, count: int, classes: Classes) -> np.ndarray:
@@ -291,7 +318,7 @@ def _open_objects(source: Any, inputs: tuple[Input, ...], labelled: bool, classe
     if isinstance(source, Mapping):
         members = {name: partial(arrays.in_memory, _as_array(value)) for name, value in source.items()}
         return _open_members(members, inputs, labelled, classes, "the array", None)
-    if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+    if not _is_iterable(source):
         raise UserError(
             f"cannot read data from a {type(source).__name__}: pass a path, an array or a DataLoader"
         )

@@ -117,7 +117,12 @@ def _add_model_options(parser: _Parser) -> None:
 
 
 def _add_scoring_options(group: Any) -> None:
-    group.add_argument("--labels", type=_path, metavar="PATH", help="a label list, COCO JSON or YOLO folder")
+    group.add_argument(
+        "--labels",
+        type=lambda text: text != "none" and _path(text),
+        metavar="PATH",
+        help="a label list, COCO JSON, a YOLO folder, or none",
+    )
     group.add_argument("--limit", type=_number(int, 1), metavar="N", help="score N samples, evenly spread")
 
 

@@ -8,6 +8,7 @@ from qcompile.compiler.targets import find_target
 from qcompile.quantizer.errors import UserError
 
 _COMPILED_SUFFIXES = (".qcp", ".qcw")
+_CONVERSIONS = {"ToArray": "integers to floats", "ToMap": "floats to integers"}
 
 
 def main(arguments: Namespace) -> None:
@@ -56,7 +57,7 @@ def _source(arguments: Namespace) -> None:
         (
             (
                 row.layer,
-                row.operator,
+                _CONVERSIONS.get(row.operator, row.operator),
                 "REFUSED" if row.layer in refused else {"arm": "ARM", "overlay": "overlay"}[row.where],
                 "x".join(map(str, row.shape)),
                 work.get(node.output, ""),
@@ -105,7 +106,7 @@ def _compiled(path: Path, with_code: bool) -> None:
         (
             ("overlay", f"{step.size_bytes:,} bytes of instructions, about {step.estimated_cycles:,} cycles")
             if isinstance(step, Segment)
-            else ("ARM", f"{step.name}: {describe(step)}")
+            else ("ARM", f"{step.name}: {_CONVERSIONS.get(type(step).__name__) or describe(step)}")
             for step in program.steps
         ),
         left=2,

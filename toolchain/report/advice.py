@@ -23,7 +23,7 @@ def _on_testing(report: Report) -> list[str]:
     if change is None and (evaluation.kl is not None or evaluation.box_agreement is not None):
         return ["The data had no labels. To measure accuracy too, give --labels."]
     if change and change.interval and 100 * (change.interval[1] - change.interval[0]) > _WIDE_INTERVAL_POINTS:
-        return [f"{evaluation.samples} samples leave the change in doubt: give --eval more."]
+        return [f"{evaluation.samples} samples give a wide interval. To narrow it, give --eval more."]
     return []
 
 

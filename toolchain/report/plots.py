@@ -37,7 +37,7 @@ _CEILING_DB = 100  # a layer that only copies is exact, and would flatten the re
 
 def _axes(height_inches: float) -> Axes:
     figure = Figure(figsize=(10, height_inches))
-    figure.subplots_adjust(left=0.07, right=0.985, top=1 - 0.35 / height_inches, bottom=0.5 / height_inches)
+    figure.subplots_adjust(left=0.07, right=0.96, top=1 - 0.35 / height_inches, bottom=0.5 / height_inches)
     return figure.add_subplot()
 
 
@@ -58,7 +58,7 @@ def layer_error(layers: Sequence[LayerAnalysis]) -> str:
         cumulative = np.minimum([layer.cumulative_db for layer in layers], _CEILING_DB)
         axes.plot(numbers, alone, "o", color=_BLUE, markersize=4, label="the layer alone")
         axes.plot(numbers, cumulative, ".-", color=_ORANGE, label="with all the layers before it")
-        axes.set(xlabel="layer", ylabel="signal to noise, dB (higher is better)")
+        axes.set(xlabel="layer", ylabel="signal to noise, dB")
         axes.set_ylim(bottom=min(0, cumulative.min(), alone.min()), top=1.08 * max(1, *alone, *cumulative))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         return _svg(axes)
@@ -88,6 +88,10 @@ def roofline(speed: Estimate) -> str:
         axes.set(
             xlabel="multiply-accumulates for each byte of DDR traffic", ylabel="GMAC/s", xlim=(low, high)
         )
+        slowest = int(area.argmax())
+        place = (intensity[slowest], rate[slowest])
+        axes.annotate(ascii(layers[slowest].name)[1:-1][-40:], place, (6, -16), textcoords="offset points")
+        axes.set_ylim(top=2 * peak)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
             axis.set_minor_formatter(NullFormatter())

@@ -1,9 +1,14 @@
 """Figures and settings in words, the same in the terminal and on the page."""
 
+import re
+
 from qcompile import video_input
 from qcompile.evaluation import Change, Evaluation
 from qcompile.quantizer.data.images import image_shape
 from qcompile.quantizer.graph import Input
+
+# A flag in a sentence, with its value if it has one.
+FLAG = re.compile(r"(--[a-z-]+(?: (?:\d+|[A-Z]{3,}|mixed|none|\S+=int16'?)(?!\w))?)")
 
 
 def figure(value: float) -> str:
@@ -47,7 +52,7 @@ def scored_on(evaluation: Evaluation) -> str:
 
 def describe_input(spec: Input) -> str:
     if spec.pixels is None:
-        return f"{spec.name}: a float array {list(spec.source_shape)}"
+        return f"{spec.name}: a float array {list(spec.source_shape)}, as the source model takes it"
     height, width, channels = image_shape(spec)
     pixels = spec.pixels
     mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (pixels.mean, pixels.std))
