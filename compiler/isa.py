@@ -45,7 +45,7 @@ class Engine(IntEnum):
     STORE = 3
 
 
-QUEUE_BYTES = {Engine.WEIGHTS: 512, Engine.LOAD: 512, Engine.COMPUTE: 4096, Engine.STORE: 512}
+QUEUE_BYTES = dict.fromkeys(Engine, 4096)
 
 
 class Region(IntEnum):
@@ -287,7 +287,7 @@ class Conv(Instruction):
     queue after their last use, so only rows that will be read again must fit in it; otherwise all must.
     Then `weight_drop` more rows, which must have been read by this or an earlier instruction, leave it.
 
-    A group takes a cycle a step, but at least 4 a pass, and at least 16 when there is a finish. The operand
+    A group takes a cycle a step, but at least 4 a pass, and at least 8 when there is a finish. The operand
     takes a step per plane, and each block starts with 4 cycles for its parameters. An operand whose
     x and y steps are both 0 is read once for all lanes.
     """

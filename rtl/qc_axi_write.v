@@ -19,7 +19,7 @@ module qc_axi_write #(
     input  wire                   word_valid,
     input  wire                   word_last,   // of its burst
     input  wire [127:0]           word_data,
-    output wire                   room,        // for a burst, and for 16 more words
+    output wire                   room,        // for 16 more words
     output wire                   idle,
     output reg                    progress,
     output reg                    bus_error,
@@ -47,18 +47,19 @@ module qc_axi_write #(
     wire         sending = awvalid || wvalid;
     wire         flush   = rst || (flushing && !sending);
     wire         sent    = wvalid && wready;
-    wire         next_valid, word_present, bursts_empty, bursts_crowded, words_crowded;
+    wire         next_valid, word_present, bursts_empty, words_crowded;
     wire [35:0]  next_burst;
     wire [127:0] word;
     wire         word_done;
     wire         begin_burst = next_valid && word_present && whole_bursts != 0 && !unanswered[5]
                                && !sending && !flushing;
 
+    // Every burst has a word that is here or among the few on their way, so this queue cannot fill.
     qc_fifo #(.WIDTH(36), .DEPTH(32)) bursts (
         .clk(clk), .clear(flush),
         .in_valid(burst_valid), .in_ready(), .in_data({burst_length, burst_address}),
         .out_valid(next_valid), .out_ready(begin_burst), .out_data(next_burst),
-        .empty(bursts_empty), .half_full(bursts_crowded)
+        .empty(bursts_empty), .half_full()
     );
 
     qc_fifo #(.WIDTH(128), .DEPTH(32)) words (
@@ -78,7 +79,7 @@ module qc_axi_write #(
         end
     endgenerate
 
-    assign room   = !bursts_crowded && !words_crowded && !flushing;
+    assign room   = !words_crowded && !flushing;
     assign idle   = bursts_empty && !sending && unanswered == 0;
     assign bready = 1'b1;
 

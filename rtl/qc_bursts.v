@@ -2,7 +2,8 @@
 `default_nettype none
 
 module qc_bursts #(
-    parameter BUS_BYTES = 8
+    parameter BUS_BYTES   = 8,
+    parameter EXTENT_BITS = 32
 ) (
     input  wire        clk,
     input  wire        clear,
@@ -13,7 +14,7 @@ module qc_bursts #(
     input  wire        line_valid,
     output wire        line_ready,     // also: idle
     input  wire [31:0] line_offset,
-    input  wire [31:0] line_extent,    // its bytes, less one
+    input  wire [EXTENT_BITS-1:0] line_extent,    // its bytes, less one
 
     output wire        burst_valid,
     input  wire        burst_ready,
@@ -44,7 +45,7 @@ module qc_bursts #(
         case (state)
             IDLE: begin
                 offset    <= line_offset;
-                last_byte <= {1'b0, line_offset} + {1'b0, line_extent};
+                last_byte <= {1'b0, line_offset} + {{(33-EXTENT_BITS){1'b0}}, line_extent};
                 if (line_valid) state <= COMPARE;
             end
             COMPARE: state <= DECIDE;

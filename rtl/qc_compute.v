@@ -21,6 +21,7 @@ module qc_compute #(
     output wire [12:0]          weights_row,
     input  wire [2047:0]        weights,
 
+    output wire                 table_free,
     input  wire                 table_write,
     input  wire [9:0]           table_address,
     input  wire [31:0]          table_data,
@@ -82,11 +83,12 @@ module qc_compute #(
         .out_tag({served_shared, served_padding, served}), .last_turn(last_turn)
     );
 
-    assign read_take   = lane_served | {LANES{served_shared}};
-    assign weights_row = served[`QC_STEP_ROW];
+    assign read_take = lane_served | {LANES{served_shared}};
 
     // `steps[n]` is the step whose last word was asked of the banks n cycles ago.
     (* mem2reg *) reg [STEP-1:0] steps [1:11];
+
+    assign weights_row = steps[1][`QC_STEP_ROW];
 
     (* max_fanout = 128 *) reg [7:0] pad_byte;
     (* max_fanout = 128 *) reg       recentre, accumulate, hand_over, empty, diagonal, adds_operand;
@@ -133,10 +135,10 @@ module qc_compute #(
     wire [511:0]  parameters;
     wire [2047:0] matrix;
     wire [1023:0] half_matrix;
-    wire [3:0]    parameters_word = steps[3][`QC_STEP_WORD];
+    wire [3:0]    parameters_word = steps[4][`QC_STEP_WORD];
 
     qc_matrix select (
-        .clk(clk), .diagonal(diagonal), .row(weights), .word(steps[2][`QC_STEP_WORD]),
+        .clk(clk), .diagonal(diagonal), .row(weights), .word(steps[3][`QC_STEP_WORD]),
         .quarter(parameters), .matrix(matrix)
     );
     qc_weight_phase phase (.clk2x(clk2x), .toggle(toggle), .matrix(matrix), .half(half_matrix));
@@ -147,8 +149,8 @@ module qc_compute #(
     `QC_POST_WIRES
 
     qc_post_control post_control (
-        .clk(clk), .clear(clear), .finish_mode(finish_mode),
-        .parameters_valid(steps[3][`QC_STEP_PARAMETERS]), .parameters_quad(parameters_word[3:2]),
+        .clk(clk), .clear(clear), .finish_mode(finish_mode), .table_free(table_free),
+        .parameters_valid(steps[4][`QC_STEP_PARAMETERS]), .parameters_quad(parameters_word[3:2]),
         .parameters(parameters), .entering(steps[5]), .summing(steps[11]),
         `QC_POST_CONNECTIONS
     );
@@ -169,7 +171,7 @@ module qc_compute #(
     generate
         for (n = 0; n < LANES; n = n + 1) begin : lanes
             qc_lane lane (
-                .clk(clk), .clk2x(clk2x), .word(read_data[128*n +: 128]), .padding(padding_4[n]),
+                .clk(clk), .clk2x(clk2x), .toggle(toggle), .word(read_data[128*n +: 128]), .padding(padding_4[n]),
                 .pad_byte(pad_byte), .recentre(recentre), .weights(half_matrix),
                 .accumulate(accumulate), .hand_over(hand_over), .empty(empty),
                 .adds_operand(adds_operand), .operand_type(operand_type), .finish_mode(finish_mode),

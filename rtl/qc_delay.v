@@ -1,4 +1,6 @@
 // Delays a value by CYCLES enabled cycles, at least one.
+//
+// The last stage is kept as a flip-flop, since a shift-register LUT's output is slow.
 `default_nettype none
 
 module qc_delay #(
@@ -8,21 +10,24 @@ module qc_delay #(
     input  wire             clk,
     input  wire             enable,
     input  wire [WIDTH-1:0] in,
-    output wire [WIDTH-1:0] out
+    output reg  [WIDTH-1:0] out
 );
+    wire [WIDTH-1:0] stages [0:CYCLES-1];
+
+    assign stages[0] = in;
+
     genvar n;
     generate
-        for (n = 0; n < CYCLES; n = n + 1) begin : stage
+        for (n = 1; n < CYCLES; n = n + 1) begin : stage
             reg [WIDTH-1:0] value;
-            if (n == 0) begin : first
-                always @(posedge clk) if (enable) value <= in;
-            end else begin : later
-                always @(posedge clk) if (enable) value <= stage[n-1].value;
-            end
+
+            always @(posedge clk) if (enable) value <= stages[n-1];
+
+            assign stages[n] = value;
         end
     endgenerate
 
-    assign out = stage[CYCLES-1].value;
+    (* keep *) always @(posedge clk) if (enable) out <= stages[CYCLES-1];
 endmodule
 
 `default_nettype wire

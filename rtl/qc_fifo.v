@@ -38,7 +38,7 @@ module qc_fifo #(
         if (push) write_at <= write_at + 1'b1;
         if (pull) read_at <= read_at + 1'b1;
         if (push != pull) begin
-            stored     <= stored + {{BITS{pull}}, 1'b1};
+            stored     <= stored + {{BITS{!push}}, 1'b1};
             any_stored <= push || |stored[BITS:1];
         end
         out_valid <= pull || (out_valid && !out_ready);

@@ -5,6 +5,7 @@
 module qc_lane (
     input  wire          clk,
     input  wire          clk2x,
+    input  wire          toggle,
 
     input  wire [127:0]  word,
     input  wire          padding,
@@ -74,7 +75,8 @@ module qc_lane (
     endgenerate
 
     qc_post post (
-        .clk(clk), .adds_operand(adds_operand), .operand_type(operand_type), .finish_mode(finish_mode),
+        .clk(clk), .clk2x(clk2x), .toggle(toggle),
+        .adds_operand(adds_operand), .operand_type(operand_type), .finish_mode(finish_mode),
         .table_slot(table_slot), .table_write(table_write), .table_address(table_address),
         .table_data(table_data), .operand_word(activations),
         .sums_0({passes[{quad_0, 2'd3}], passes[{quad_0, 2'd2}], passes[{quad_0, 2'd1}], passes[{quad_0, 2'd0}]}),

@@ -27,12 +27,13 @@ module qc_load #(
     input  wire [8*BUS_BYTES-1:0] beat_data,
     input  wire                   bus_error,
 
-    output wire                   write_valid,
+    output reg                    write_valid,
     input  wire                   write_ready,
-    output wire [4:0]             write_bank,
-    output wire [13:0]            write_index,
-    output wire [127:0]           write_data,
+    output reg  [4:0]             write_bank,
+    output reg  [13:0]            write_index,
+    output reg  [127:0]           write_data,
 
+    input  wire                   table_free,
     output reg                    table_write,
     output reg  [9:0]             table_address,
     output reg  [31:0]            table_data
@@ -100,10 +101,10 @@ module qc_load #(
         if (clear) request_valid <= 1'b0;
     end
 
-    qc_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
+    qc_bursts #(.BUS_BYTES(BUS_BYTES), .EXTENT_BITS(20)) bursts (
         .clk(clk), .clear(clear), .region_base(region_base), .region_bytes(region_bytes),
         .line_valid(request_valid), .line_ready(request_taken),
-        .line_offset(request_offset), .line_extent({12'd0, request_extent}),
+        .line_offset(request_offset), .line_extent(request_extent),
         .burst_valid(burst_valid), .burst_ready(burst_ready),
         .burst_address(burst_address), .burst_length(burst_length), .out_of_region(out_of_region)
     );
@@ -122,7 +123,10 @@ module qc_load #(
 
     wire         address_valid, last_word, whole_valid;
     wire [127:0] whole_word;
-    wire         word_ready = address_valid && write_ready;
+    wire [4:0]   bank;
+    wire [13:0]  index;
+    wire         write_free = !write_valid || write_ready;
+    wire         word_ready = address_valid && write_free;
 
     generate
         if (BUS_BYTES == 8) begin : two_beats
@@ -159,7 +163,7 @@ module qc_load #(
         .clk(clk), .clear(clear), .channels(channels),
         .line_valid(skew_valid), .line_ready(skew_taken), .line_skew(skew), .line_pixels(pixels),
         .beat_valid(head_valid), .beat_ready(unpack_takes), .beat_data(head),
-        .pixel_valid(pixel_valid), .pixel_ready(is_table || window_takes),
+        .pixel_valid(pixel_valid), .pixel_ready(is_table ? table_free : window_takes),
         .pixel_data(pixel), .pixel_last(pixel_last)
     );
 
@@ -200,26 +204,32 @@ module qc_load #(
 
     qc_transfer_words #(.LANES(LANES)) addresses (
         .clk(clk), .clear(clear), .start(start && !is_table), .instruction(instruction[511:0]),
-        .valid(address_valid), .ready(word_valid && write_ready),
-        .bank(write_bank), .index(write_index), .last(last_word)
+        .valid(address_valid), .ready(word_valid && write_free),
+        .bank(bank), .index(index), .last(last_word)
     );
 
-    assign write_valid = word_valid && address_valid;
-    assign write_data  = is_words ? whole_word : window_word;
+    wire lingering = video_busy || write_valid;
 
     always @(posedge clk) begin
-        table_write <= is_table && pixel_valid;
+        if (write_free) begin
+            write_valid <= word_valid && address_valid;
+            write_bank  <= bank;
+            write_index <= index;
+            write_data  <= is_words ? whole_word : window_word;
+        end
+
+        table_write <= is_table && pixel_valid && table_free;
         table_data  <= pixel;
         if (table_write) table_address <= table_address + 1'b1;
         if (start) table_address <= {instruction[`QC_LOAD_TABLE_SLOT], 9'd0};
 
         if (start) sliding <= is_pixels || is_video;
         if (finishing) sliding <= 1'b0;
-        written <= finishing || (is_table && pixel_valid && pixel_last) || (written && video_busy);
-        done    <= written && !video_busy;
+        written <= finishing || (table_write && &table_address[8:0]) || (written && lingering);
+        done    <= written && !lingering;
         fault   <= out_of_region ? `QC_FAULT_OUT_OF_REGION : bus_error ? `QC_FAULT_BUS_ERROR : `QC_FAULT_NONE;
         if (clear) begin
-            {sliding, written, done} <= 3'd0;
+            {write_valid, sliding, written, done} <= 4'd0;
             fault <= `QC_FAULT_NONE;
         end
     end

@@ -1,4 +1,4 @@
-// Turns a weight row into the step's matrix, two cycles later: the row itself, or one of its words on the
+// Turns a weight row into the step's matrix, a cycle later: the row itself, or one of its words on the
 // diagonal. The quarter of the row that holds that word is also how parameters leave the queue.
 `default_nettype none
 
@@ -7,25 +7,23 @@ module qc_matrix (
     input  wire          diagonal,
     input  wire [2047:0] row,
     input  wire [3:0]    word,
-    output reg  [511:0]  quarter,    // one cycle later
+    output reg  [511:0]  quarter,
     output reg  [2047:0] matrix
 );
-    reg [2047:0] row_1;
-    reg [1:0]    word_1;
+    wire [511:0] near;
+    wire [127:0] chosen;
 
-    wire [127:0] chosen = quarter[128*word_1 +: 128];
+    qc_select #(.WIDTH(512)) of_row (.choices(row), .choice(word[3:2]), .chosen(near));
+    qc_select #(.WIDTH(128)) of_quarter (.choices(near), .choice(word[1:0]), .chosen(chosen));
 
-    always @(posedge clk) begin
-        row_1   <= row;
-        word_1  <= word[1:0];
-        quarter <= row[512*word[3:2] +: 512];
-    end
+    always @(posedge clk) quarter <= near;
 
     genvar i;
     generate
         for (i = 0; i < 16; i = i + 1) begin : input_channel
             always @(posedge clk) begin
-                matrix[128*i +: 128] <= diagonal ? {120'd0, chosen[8*i +: 8]} << 8 * i : row_1[128*i +: 128];
+                matrix[128*i +: 128] <= diagonal ? 128'd0 : row[128*i +: 128];
+                if (diagonal) matrix[136*i +: 8] <= chosen[8*i +: 8];
             end
         end
     endgenerate

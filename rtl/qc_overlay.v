@@ -161,7 +161,7 @@ module qc_overlay #(
     wire [63:0] queue_data;
     wire [2:0]  fetch_fault, weights_fault, load_fault, store_fault;
     wire [31:0] fetch_address;
-    wire [17:0] finished [0:3];
+    wire [71:0] finished;
 
     qc_fetch #(.BUS_BYTES(BUS_BYTES), .VIDEO(VIDEO)) fetch (
         .clk(clk), .clear(clear), .start(start),
@@ -190,9 +190,10 @@ module qc_overlay #(
                 .clk(clk), .clear(clear),
                 .beat_valid(queue_valid[e]), .beat_ready(queue_ready[e]),
                 .beat_last(queue_last), .beat_data(queue_data),
-                .loads_done(finished[LOAD]), .computes_done(finished[COMPUTE]), .stores_done(finished[STORE]),
+                .loads_done(finished[18*LOAD +: 18]), .computes_done(finished[18*COMPUTE +: 18]),
+                .stores_done(finished[18*STORE +: 18]),
                 .instruction(instruction), .start(engine_start[e]), .running(engine_running[e]),
-                .done(engine_done[e]), .finished(finished[e]), .idle(engine_idle[e])
+                .done(engine_done[e]), .finished(finished[18*e +: 18]), .idle(engine_idle[e])
             );
         end
     endgenerate
@@ -221,7 +222,7 @@ module qc_overlay #(
         .head(weights_head), .tail(weights_tail), .read_row(weights_row), .row(weights_data)
     );
 
-    wire         load_valid, load_ready, store_valid, store_ready, table_write;
+    wire         load_valid, load_ready, store_valid, store_ready, table_free, table_write;
     wire [4:0]   load_bank, store_bank;
     wire [13:0]  load_index, store_index;
     wire [127:0] load_data;
@@ -237,7 +238,8 @@ module qc_overlay #(
         .room(read_room[1]), .beat_valid(beat_valid[1]), .beat_data(beat_data[BUS +: BUS]),
         .bus_error(read_error[1]),
         .write_valid(load_valid), .write_ready(load_ready), .write_bank(load_bank), .write_index(load_index),
-        .write_data(load_data), .table_write(table_write), .table_address(table_address), .table_data(table_data)
+        .write_data(load_data), .table_free(table_free),
+        .table_write(table_write), .table_address(table_address), .table_data(table_data)
     );
 
     qc_store #(.LANES(LANES), .BUS_BYTES(BUS_BYTES)) store (
@@ -262,7 +264,8 @@ module qc_overlay #(
         .clk(clk), .clk2x(clk2x), .clear(clear), .instruction(conv),
         .start(engine_start[COMPUTE]), .done(engine_done[COMPUTE]),
         .weights_head(weights_head), .weights_tail(weights_tail), .weights_row(weights_row),
-        .weights(weights_data), .table_write(table_write), .table_address(table_address), .table_data(table_data),
+        .weights(weights_data), .table_free(table_free),
+        .table_write(table_write), .table_address(table_address), .table_data(table_data),
         .read_index(read_index), .read_take(read_take), .read_bank(read_bank), .read_data(read_data),
         .result_valid(result_valid), .result_write(result_write), .result_index(result_index),
         .result_lane(result_lane), .result_data(result_data),

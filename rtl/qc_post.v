@@ -6,6 +6,8 @@
 
 module qc_post (
     input  wire         clk,
+    input  wire         clk2x,
+    input  wire         toggle,
 
     input  wire         adds_operand,
     input  wire [1:0]   operand_type,
@@ -28,9 +30,9 @@ module qc_post (
     (* ram_style = "distributed" *) reg [63:0]  unfinished [0:3];
 
     reg  [63:0] operands, quad_f1;
-    reg  [15:0] value_f2, operand_f2;
+    reg  [31:0] values_f2, operands_f2;
     wire [63:0] bests_7, clamped;
-    wire [15:0] finished_f12;
+    wire [31:0] finished_f13;
 
     wire [127:0] lows  = operand_lows[operand_read[6:2]];
     wire [127:0] highs = operand_highs[operand_read[6:2]];
@@ -42,16 +44,16 @@ module qc_post (
         if (operand_write[1]) operand_highs[operand_write_slot] <= operand_word;
 
         if (emit_7) unfinished[quad_7] <= bests_7;
-        quad_f1    <= unfinished[quad_f0];
-        value_f2   <= quad_f1[16*channel_f1 +: 16];
-        operand_f2 <= operands[16*channel_f1 +: 16];
+        quad_f1     <= unfinished[quad_f0];
+        values_f2   <= quad_f1[32*pair_f1 +: 32];
+        operands_f2 <= operands[32*pair_f1 +: 32];
     end
 
     qc_finish finish (
-        .clk(clk), .mode(finish_mode), .table_slot(table_slot),
+        .clk(clk), .clk2x(clk2x), .toggle(toggle), .mode(finish_mode), .table_slot(table_slot),
         .table_write(table_write), .table_address(table_address), .table_data(table_data),
-        .value_2(value_f2), .operand_2(operand_f2), .slope_4(slope_f4), .shift_7(shift_f7),
-        .offset_10(offset_f10), .result_12(finished_f12)
+        .values_2(values_f2), .operands_2(operands_f2), .slopes_4(slopes_f4), .shifts_8(shifts_f8),
+        .offsets_11(offsets_f11), .results_13(finished_f13)
     );
 
     genvar n;
@@ -75,8 +77,8 @@ module qc_post (
 
             always @(posedge clk) begin
                 operands[16*n +: 16] <= {top, low[8*n +: 8]};
-                if (clamp_take[n])
-                    unclamped <= finish_mode == `QC_FINISH_MODE_NONE ? bests_7[16*n +: 16] : finished_f12;
+                if (clamp_take[n/2])
+                    unclamped <= finish_mode == `QC_FINISH_MODE_NONE ? bests_7[16*n +: 16] : finished_f13[n%2*16 +: 16];
                 result <= unclamped > most ? most : unclamped < least ? least : unclamped;
             end
 

@@ -8,6 +8,7 @@ module qc_post_control (
     input  wire                     clk,
     input  wire                     clear,
     input  wire [1:0]               finish_mode,
+    output reg                      table_free,     // for a write in the next cycle
 
     input  wire                     parameters_valid,
     input  wire [1:0]               parameters_quad,
@@ -28,16 +29,17 @@ module qc_post_control (
                                 & {entering[`QC_STEP_HIGH_PLANE], !entering[`QC_STEP_HIGH_PLANE]};
     assign operand_write_slot = entering_group;
 
-    // A quad's record: `quads[n]` holds in cycle n - 1. A channel's: `channels[n]` holds in cycle fn.
+    // A quad's record: `quads[n]` holds in cycle n - 1. A pair's: `pairs[n]` holds in cycle fn.
     localparam VALID = 15, EMITS = 14, LAST_PASS = 13, FIRST_PASS = 12, SHIFTS = 11, FIRST_POOL = 10;
     localparam GROUP = 5, QUAD = 0;                     // the block lies between them
-    localparam CHANNEL_VALID = 12, CHANNEL_PLACE = 2;   // above the channel: {group, block, quad}
+    localparam PAIR_VALID = 11, PAIR_PLACE = 1;         // {group, block, quad}, above which pair it is
 
     (* mem2reg, max_fanout = 128 *) reg [15:0] quads [0:8];
-    (* mem2reg, max_fanout = 128 *) reg [12:0] channels [0:11];
+    (* mem2reg, max_fanout = 128 *) reg [11:0] pairs [0:12];
 
     reg [9:0] clamping, clamped, writing;   // {group, block, quad}
-    reg [3:0] taking, written_quad;
+    reg [3:0] written_quad;
+    reg [1:0] taking;
     reg       clamping_all, clamped_all;
 
     integer n;
@@ -57,20 +59,21 @@ module qc_post_control (
         for (n = 1; n <= 8; n = n + 1) quads[n] <= quads[n-1];
 
         if (finishing && emit_7 && quad_7 == 2'd0) begin
-            channels[0] <= {1'b1, quads[8][9:2], 4'd0};
-        end else if (channels[0][CHANNEL_VALID]) begin
-            channels[0] <= {channels[0][3:0] != 4'd15, channels[0][11:4], channels[0][3:0] + 4'd1};
+            pairs[0] <= {1'b1, quads[8][9:2], 3'd0};
+        end else if (pairs[0][PAIR_VALID]) begin
+            pairs[0] <= {pairs[0][2:0] != 3'd7, pairs[0][10:3], pairs[0][2:0] + 3'd1};
         end
-        for (n = 1; n <= 11; n = n + 1) channels[n] <= channels[n-1];
+        for (n = 1; n <= 12; n = n + 1) pairs[n] <= pairs[n-1];
+        table_free <= !(pairs[0][PAIR_VALID] && finish_mode == `QC_FINISH_MODE_TABLE);
 
         if (finishing) begin
-            clamping     <= channels[11][CHANNEL_PLACE +: 10];
-            clamping_all <= channels[11][CHANNEL_VALID] && channels[11][1:0] == 2'd3;
-            taking       <= 4'd1 << channels[11][1:0];
+            clamping     <= pairs[12][PAIR_PLACE +: 10];
+            clamping_all <= pairs[12][PAIR_VALID] && pairs[12][0];
+            taking       <= 2'd1 << pairs[12][0];
         end else begin
             clamping     <= quads[7][9:0];
             clamping_all <= quads[7][VALID] && quads[7][EMITS];
-            taking       <= 4'b1111;
+            taking       <= 2'b11;
         end
         {clamped, clamped_all} <= {clamping, clamping_all};
         writing                <= clamped;
@@ -79,12 +82,12 @@ module qc_post_control (
         if (clear) begin
             {entering_group, summing_group, arriving_block, summing_block} <= 16'd0;
             quads[0]     <= 16'd0;
-            channels[0]  <= 13'd0;
+            pairs[0]     <= 12'd0;
             clamping_all <= 1'b0;
         end
     end
 
-    assign operand_read = finish_mode == `QC_FINISH_MODE_PRODUCT ? {channels[0][11:7], channels[0][3:2]}
+    assign operand_read = finish_mode == `QC_FINISH_MODE_PRODUCT ? {pairs[0][10:6], pairs[0][2:1]}
                                                                  : {quads[0][GROUP +: 5], quads[0][QUAD +: 2]};
     assign quad_0            = quads[1][QUAD +: 2];
     assign first_pass_0      = quads[1][FIRST_PASS];
@@ -96,11 +99,11 @@ module qc_post_control (
     assign keep_best_7       = quads[8][VALID] && quads[8][LAST_PASS];
     assign quad_7            = quads[8][QUAD +: 2];
     assign emit_7            = quads[8][VALID] && quads[8][EMITS];
-    assign quad_f0           = channels[0][3:2];
-    assign channel_f1        = channels[1][1:0];
+    assign quad_f0           = pairs[0][2:1];
+    assign pair_f1           = pairs[1][0];
     assign clamp_take        = taking;
-    assign quad_write      = written_quad;
-    assign quad_write_slot = writing[GROUP +: 5];
+    assign quad_write        = written_quad;
+    assign quad_write_slot   = writing[GROUP +: 5];
 
     // Parameters are kept in three memories, because three places in the pipeline read them.
     wire [28:0] for_finish_f3 [0:3];
@@ -134,7 +137,7 @@ module qc_post_control (
                 end
                 {operand_shift_0, shift_0, bias_0}  <= for_sum[quads[0][4:0]];
                 {bias_1, shift_1, shift_2, shift_3} <= {bias_0, shift_0, shift_1, shift_2};
-                finish_f3 <= for_finish[channels[2][CHANNEL_PLACE +: 5]];
+                finish_f3 <= for_finish[pairs[2][PAIR_PLACE +: 5]];
                 bounds    <= for_clamp[clamping[4:0]];
             end
 
@@ -146,16 +149,22 @@ module qc_post_control (
         end
     endgenerate
 
-    reg [28:0] finish_f4;
+    generate
+        for (c = 0; c < 2; c = c + 1) begin : finishing_channel
+            reg [28:0] finish_f4;
 
-    always @(posedge clk) finish_f4 <= for_finish_f3[channels[3][1:0]];
+            always @(posedge clk) finish_f4 <= pairs[3][0] ? for_finish_f3[c+2] : for_finish_f3[c];
 
-    assign slope_f4 = finish_f4[15:0];
+            assign slopes_f4[16*c +: 16] = finish_f4[15:0];
 
-    qc_delay #(.WIDTH(5), .CYCLES(3)) shift_delay (.clk(clk), .enable(1'b1), .in(finish_f4[20:16]), .out(shift_f7));
-    qc_delay #(.WIDTH(8), .CYCLES(6)) offset_delay (
-        .clk(clk), .enable(1'b1), .in(finish_f4[28:21]), .out(offset_f10)
-    );
+            qc_delay #(.WIDTH(5), .CYCLES(4)) shift_delay (
+                .clk(clk), .enable(1'b1), .in(finish_f4[20:16]), .out(shifts_f8[5*c +: 5])
+            );
+            qc_delay #(.WIDTH(8), .CYCLES(7)) offset_delay (
+                .clk(clk), .enable(1'b1), .in(finish_f4[28:21]), .out(offsets_f11[8*c +: 8])
+            );
+        end
+    endgenerate
 endmodule
 
 `default_nettype wire

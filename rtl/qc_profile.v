@@ -32,7 +32,8 @@ module qc_profile #(
     reg [4:1]      adding;
     reg [12:0]     place;
     reg [BITS-1:0] place_1, place_2, place_3, place_4;
-    reg [31:0]     count_1, count_2, count_3, stored_2, total_4;
+    reg [31:0]     count_1, stored_2, total_4;
+    wire [31:0]    count_3;
 
     wire [31:0] increments [0:5];
     wire [31:0] counts [0:5];
@@ -59,6 +60,8 @@ module qc_profile #(
         end
     endgenerate
 
+    qc_delay #(.WIDTH(32), .CYCLES(2)) count_delay (.clk(clk), .enable(1'b1), .in(count_1), .out(count_3));
+
     assign busy = taking != 0 || adding != 0;
 
     always @(posedge clk) begin
@@ -69,7 +72,6 @@ module qc_profile #(
         place_1 <= taking != 0 ? place[BITS-1:0] : read_index[BITS-1:0];
         count_1 <= counts[place[2:0]];
         {place_4, place_3, place_2} <= {place_3, place_2, place_1};
-        {count_3, count_2}          <= {count_2, count_1};
         read_data <= stored_2;
         total_4   <= read_data + count_3;
     end

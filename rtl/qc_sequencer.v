@@ -44,7 +44,7 @@ module qc_sequencer #(
     reg [26:0] pixels_beyond;      // after this group, less one
     reg [26:0] first_beyond;
     reg [1:0]  pass_pause;         // the sums of a pass take 4 cycles to leave the accumulators
-    reg [3:0]  finish_pause;       // and those of a group take 16 through the finish
+    reg [2:0]  finish_pause;       // and those of a group take 8 through the finish
     reg [4:0]  groups_in_flight;
     reg        row_ready;
 
@@ -65,7 +65,7 @@ module qc_sequencer #(
     assign lacks_room    = group_end && groups_in_flight[4];
 
     wire fire = go && state != IDLE && row_ready && !(pass_end && pass_pause != 2'd0)
-                && !(group_end && (finish_pause != 4'd0 || groups_in_flight[4]));
+                && !(group_end && (finish_pause != 3'd0 || groups_in_flight[4]));
 
     qc_loop #(.BITS(12)) in_loop (
         .clk(clk), .restart(start), .step(fire && multiplying),
@@ -114,7 +114,7 @@ module qc_sequencer #(
         row_ready    <= rows_short[12];
         if (go) begin
             if (pass_pause != 2'd0) pass_pause <= pass_pause - 1'b1;
-            if (finish_pause != 4'd0) finish_pause <= finish_pause - 1'b1;
+            if (finish_pause != 3'd0) finish_pause <= finish_pause - 1'b1;
         end
         if (state == PARAMETERS) begin
             pixels_beyond <= first_beyond;
@@ -151,7 +151,7 @@ module qc_sequencer #(
             if (group_end) begin
                 pixels_beyond <= pixels_beyond - LANES[26:0];
                 state         <= !last_group ? group_opening : last_block ? IDLE : PARAMETERS;
-                if (instruction[`QC_CONV_FINISH] != `QC_FINISH_MODE_NONE) finish_pause <= 4'd15;
+                if (instruction[`QC_CONV_FINISH] != `QC_FINISH_MODE_NONE) finish_pause <= 3'd7;
             end
         end
         groups_in_flight <= groups_in_flight + {4'd0, fire && group_end} - {4'd0, group_written};
@@ -164,7 +164,7 @@ module qc_sequencer #(
             high_operand <= 1'b0;
             first_pool   <= 1'b1;
             pass_pause   <= 2'd0;
-            finish_pause <= 4'd0;
+            finish_pause <= 3'd0;
             if (start) state <= PARAMETERS;
         end
         if (clear) begin

@@ -22,9 +22,9 @@ module qc_store #(
     output wire [4:0]   read_bank,
     output wire [13:0]  read_index,
 
-    output wire [1:0]   burst_valid,
-    output wire [31:0]  burst_address,
-    output wire [3:0]   burst_length,
+    output reg  [1:0]   burst_valid,
+    output reg  [31:0]  burst_address,
+    output reg  [3:0]   burst_length,
     output wire [1:0]   word_valid,      // in step with the feature memory's answer
     output wire         word_last,
     input  wire [1:0]   port_room,
@@ -35,17 +35,22 @@ module qc_store #(
     localparam [4:0] WRITABLE = 5'd1 << `QC_REGION_SCRATCH | 5'd1 << `QC_REGION_OUTPUT;
 
     wire [31:8] region_base;
-    wire [31:0] region_bytes, line_offset;
+    wire [31:0] region_bytes, line_offset, address;
+    wire [3:0]  length;
+    wire [4:0]  bank;
+    wire [13:0] index;
     wire        line_valid, line_ready, offered, out_of_region, address_valid, last_word;
+    wire        crowded, reads_last, reads_port, head_valid;
 
     reg       port;          // of the burst being read
     reg       reading, all_read;
     reg [2:0] words_left;    // less one
     reg [1:0] room;
 
-    wire read       = read_valid && read_ready;
+    wire can_read   = reading && !crowded;
+    wire read       = can_read && address_valid;
     wire burst_ends = read && words_left == 3'd0;
-    wire accept     = (!reading || burst_ends) && room[!port];
+    wire accept     = !reading || burst_ends;
 
     qc_region #(.ALLOWED(WRITABLE)) lookup (
         .clk(clk), .bases(region_bases), .sizes(region_sizes), .region(instruction[`QC_TRANSFER_REGION]),
@@ -59,36 +64,45 @@ module qc_store #(
         .valid(line_valid), .ready(line_ready), .offset(line_offset)
     );
 
-    qc_bursts #(.BUS_BYTES(BUS_BYTES)) bursts (
+    qc_bursts #(.BUS_BYTES(BUS_BYTES), .EXTENT_BITS(20)) bursts (
         .clk(clk), .clear(clear), .region_base(region_base), .region_bytes(region_bytes),
         .line_valid(line_valid), .line_ready(line_ready), .line_offset({line_offset[31:4], 4'd0}),
-        .line_extent({12'd0, instruction[`QC_TRANSFER_LINE_WORDS], 4'hf}),
+        .line_extent({instruction[`QC_TRANSFER_LINE_WORDS], 4'hf}),
         .burst_valid(offered), .burst_ready(accept),
-        .burst_address(burst_address), .burst_length(burst_length), .out_of_region(out_of_region)
+        .burst_address(address), .burst_length(length), .out_of_region(out_of_region)
     );
 
     qc_transfer_words #(.LANES(LANES)) addresses (
         .clk(clk), .clear(clear), .start(start), .instruction(instruction),
-        .valid(address_valid), .ready(reading && room[port] && read_ready),
-        .bank(read_bank), .index(read_index), .last(last_word)
+        .valid(address_valid), .ready(can_read), .bank(bank), .index(index), .last(last_word)
+    );
+
+    // Reads wait here for their bank and for room in their port, which keeps both out of the walk above.
+    qc_fifo #(.WIDTH(21), .DEPTH(16)) reads (
+        .clk(clk), .clear(clear),
+        .in_valid(read), .in_ready(), .in_data({words_left == 3'd0, port, bank, index}),
+        .out_valid(head_valid), .out_ready(room[reads_port] && read_ready),
+        .out_data({reads_last, reads_port, read_bank, read_index}), .empty(), .half_full(crowded)
     );
 
     qc_delay #(.WIDTH(3), .CYCLES(READ_CYCLES)) in_flight (
         .clk(clk), .enable(1'b1),
-        .in({words_left == 3'd0, read && port, read && !port}), .out({word_last, word_valid})
+        .in({reads_last, {2{read_valid && read_ready}} & {reads_port, !reads_port}}), .out({word_last, word_valid})
     );
 
-    assign read_valid  = reading && room[port] && address_valid;
-    assign burst_valid = {offered && accept && !port, offered && accept && port};
+    assign read_valid = head_valid && room[reads_port];
 
     always @(posedge clk) begin
-        room <= port_room;
+        room          <= port_room;
+        burst_valid   <= {2{offered && accept}} & {!port, port};
+        burst_address <= address;
+        burst_length  <= length;
         if (read) words_left <= words_left - 1'b1;
         if (burst_ends) reading <= 1'b0;
         if (offered && accept) begin
             reading    <= 1'b1;
             port       <= !port;
-            words_left <= BUS_BYTES == 8 ? burst_length[3:1] : burst_length[2:0];
+            words_left <= BUS_BYTES == 8 ? length[3:1] : length[2:0];
         end
 
         // A port is busy from when it is given a burst, which is before that burst's words are read.
@@ -96,7 +110,7 @@ module qc_store #(
         done     <= all_read && &port_idle;
         fault    <= out_of_region ? `QC_FAULT_OUT_OF_REGION : bus_error ? `QC_FAULT_BUS_ERROR : `QC_FAULT_NONE;
         if (clear) begin
-            {port, reading, all_read, done} <= 4'd0;
+            {port, reading, all_read, done, burst_valid} <= 6'd0;
             fault <= `QC_FAULT_NONE;
         end
     end

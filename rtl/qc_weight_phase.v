@@ -4,17 +4,13 @@
 
 module qc_weight_phase (
     input  wire          clk2x,
-    input  wire          toggle,     // changes on every edge of the slow clock
+    input  wire          toggle,
     input  wire [2047:0] matrix,     // byte 16 * i + o
     output wire [1023:0] half        // byte 8 * i + o % 8
 );
-    reg toggle_seen;
-    (* max_fanout = 64 *) reg second_half;
+    wire second_half;
 
-    always @(posedge clk2x) begin
-        toggle_seen <= toggle;
-        second_half <= toggle != toggle_seen;
-    end
+    qc_phase phase (.clk2x(clk2x), .toggle(toggle), .second_half(second_half));
 
     genvar i;
     generate

@@ -40,6 +40,16 @@ module qc_window (
         .limit(instruction[`QC_TRANSFER_LINE_WORDS]), .last(last_word)
     );
 
+    // A line starts from zeros. Below the top 32 bits, the registers' reset sees to that.
+    wire [127:0] kept = {next_fresh ? 24'd0 : word_data[127:104], word_data[103:0]};
+    wire [127:0] slid;
+
+    qc_select #(.WIDTH(128)) slide (
+        .choices({next_pixel, kept[127:32], next_pixel[23:0], kept[127:24],
+                  next_pixel[15:0], kept[127:16], next_pixel[7:0], kept[127:8]}),
+        .choice(instruction[`QC_LOAD_PIXELS_CHANNELS]), .chosen(slid)
+    );
+
     always @(posedge clk) begin
         no_pixels   <= instruction[`QC_LOAD_PIXELS_PIXELS] == 0;
         no_lead     <= lead == 0;
@@ -71,15 +81,8 @@ module qc_window (
             next_valid <= step;
             word_valid <= next_valid && next_emits;
         end
-        if (go && next_valid) begin
-            case (instruction[`QC_LOAD_PIXELS_CHANNELS])
-                2'd0: word_data <= {next_pixel[7:0],  next_fresh ? 120'd0 : word_data[127:8]};
-                2'd1: word_data <= {next_pixel[15:0], next_fresh ? 112'd0 : word_data[127:16]};
-                2'd2: word_data <= {next_pixel[23:0], next_fresh ? 104'd0 : word_data[127:24]};
-                2'd3: word_data <= {next_pixel,       next_fresh ? 96'd0  : word_data[127:32]};
-            endcase
-            if (next_fresh) word_data[95:0] <= 96'd0;
-        end
+        if (go && next_valid) word_data <= slid;
+        if (go && next_valid && next_fresh) word_data[95:0] <= 96'd0;
 
         if (!enable) begin
             phase      <= BEGIN;

@@ -22,7 +22,7 @@ from qcompile.sim.programs import require
 
 RTL_FOLDER = Path(rtl.__file__).parent
 TOP = "qc_overlay"
-DOUBLED_CLOCK_MODULES = ("qc_array", "qc_weight_phase")
+DOUBLED_CLOCK_MODULES = ("qc_array", "qc_weight_phase", "qc_twin_multiply")
 
 LUT_SHARE = 0.75
 BRAM_AND_DSP_SHARE = 0.95

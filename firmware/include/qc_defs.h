@@ -301,12 +301,13 @@ static_assert(sizeof(qc_known_answer_record) == 12, "qc_known_answer_record has 
 typedef struct {
     qc_span name;
     qc_span inputs;
+    uint32_t number;
     float x_scale;
     float x_offset;
     float y_scale;
     float y_offset;
 } qc_frame_record;
-static_assert(sizeof(qc_frame_record) == 32, "qc_frame_record has gaps");
+static_assert(sizeof(qc_frame_record) == 36, "qc_frame_record has gaps");
 
 typedef struct {
     uint32_t model_crc;
