@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from qcompile.compiler.isa import BANK_BITS, INDEX_BITS, INSTRUCTIONS, Instruction
 
@@ -45,7 +46,7 @@ class Field:
 
 
 @cache
-def layout(record: type) -> tuple[Field, ...]:
+def layout(record: Any) -> tuple[Field, ...]:
     """The bit positions of an instruction's fields, or of `ChannelParameters`."""
     declared = [(item.name, item.metadata, False) for item in dataclasses.fields(record)]
     declared += [(name, item.metadata, True) for name, item in getattr(record, "DERIVED", {}).items()]
@@ -54,7 +55,7 @@ def layout(record: type) -> tuple[Field, ...]:
     for name, metadata, derived in declared:
         fields.append(Field(name, lsb, metadata["bits"], metadata["kind"], derived))
         lsb += metadata["bits"]
-    if lsb > 8 * record.BYTES:  # type: ignore[attr-defined]
+    if lsb > 8 * record.BYTES:
         raise EncodingError(f"{record.__name__} has outgrown its size: it needs {lsb} bits")
     return tuple(fields)
 
