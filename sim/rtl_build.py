@@ -54,6 +54,7 @@ def build_bench(
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
             _compile([str(verilator), *arguments], sources, library)
+            Path(lock.name).unlink()  # whoever comes later finds the library, and needs no lock
     if progress:
         progress(stage, 1, 1)
     return library
@@ -73,12 +74,13 @@ def _arguments(target: Target, build: Build, names: list[str]) -> list[str]:
         "STATUS_DONE": Status.DONE,
     }
     flags = " ".join(["-fPIC -fvisibility=hidden -std=c++17", *(f"-D{k}={v:d}" for k, v in defines.items())])
+    level = "-O2" if build.optimise else "-O0"
     return [
         *("--cc", "--exe", "--top-module", "qc_overlay", "--Mdir", ".", "-o", LIBRARY),
         *("-O3", "--x-assign", "unique", "--x-initial", "unique", "--timescale", "1ps/1ps"),
-        *("--output-split", "30000", "--output-split-cfuncs", "2000"),
+        *("--output-split", "100000", "--output-split-cfuncs", "2000"),
         *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-CFLAGS", flags, "-LDFLAGS", "-shared"),
-        *("--build", "-MAKEFLAGS", f"CXX=g++ LINK=g++ AR=ar OPT_FAST=-O{int(build.optimise)} OPT_GLOBAL=-O1"),
+        *("--build", "-MAKEFLAGS", f"CXX=g++ LINK=g++ AR=ar OBJCACHE= OPT_GLOBAL=-O0 OPT_FAST={level}"),
         *(["--trace"] if build.waveform else []),
         *(["--coverage-line"] if build.coverage else []),
         *(f"-G{name}={value}" for name, value in target.verilog_parameters().items()),
@@ -90,7 +92,7 @@ def _compile(command: list[str], sources: dict[str, bytes], library: Path) -> No
     require("g++"), require("make")
     # OMP_NUM_THREADS is how users, and `nproc`, say that a machine is shared.
     jobs = os.environ.get("OMP_NUM_THREADS") or str(os.cpu_count())
-    command = [*command, "-j", jobs, "-MAKEFLAGS", f"OBJCACHE={'ccache' if shutil.which('ccache') else ''}"]
+    command = [*command, "-j", jobs]
     # Make cannot work in a folder whose path has a space, as the cache's may.
     with tempfile.TemporaryDirectory(prefix="qcompile-bench-") as work:
         for name, content in sources.items():

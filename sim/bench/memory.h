@@ -95,7 +95,7 @@ public:
         now = cycle;
         for (int turn = 0; turn < PORTS; turn++) {
             int index = (turn + cycle) % PORTS;  // no port is always first at the controller
-            check_held(index, masters[index]);
+            check_master(index, masters[index]);
             take_reads(index, masters[index]);
             take_writes(index, masters[index]);
             answer(index);
@@ -134,7 +134,7 @@ private:
     uint64_t now = 0;
     double ddr_free_cycle = 0, controller_free_cycle[PORTS / 2] = {};
 
-    void check_held(int index, const MasterSide &master)
+    void check_master(int index, const MasterSide &master)
     {
         MasterSide &waiting = ports[index].waiting;
         if (waiting.ar.valid && !(waiting.ar == master.ar))
@@ -143,6 +143,11 @@ private:
             fail("port %d changed or withdrew a write address before AWREADY", index);
         if (waiting.w.valid && std::memcmp(&waiting.w, &master.w, sizeof(Beat)))
             fail("port %d changed or withdrew write data before WREADY", index);
+        // An address cannot be withdrawn, so it is judged by the regions of the time when it first shows.
+        if (master.ar.valid && !waiting.ar.valid)
+            check_address(index, master.ar, false);
+        if (master.aw.valid && !waiting.aw.valid)
+            check_address(index, master.aw, true);
         waiting = master;
         waiting.ar.valid &= !slave[index].arready;
         waiting.aw.valid &= !slave[index].awready;
@@ -213,7 +218,6 @@ private:
                 port.reads.erase(port.reads.begin() + port.reading);
         }
         if (master.ar.valid && slave[index].arready) {
-            check_address(index, master.ar, false);
             port.reads.push_back({master.ar});
             // Reads see DDR as early as they may, and writes land as late: a missing wait then shows.
             if (const uint8_t *source = locate(master.ar))
@@ -230,10 +234,8 @@ private:
             slave[index].b.valid = false;
             port.writes.erase(port.writes.begin() + port.acknowledging);
         }
-        if (master.aw.valid && slave[index].awready) {
-            check_address(index, master.aw, true);
+        if (master.aw.valid && slave[index].awready)
             port.addressed.push_back(master.aw);
-        }
         if (master.w.valid && slave[index].wready)
             port.data.push_back(master.w);
         if (port.addressed.empty() || port.data.size() < port.addressed.front().beats)
