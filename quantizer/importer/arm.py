@@ -75,6 +75,15 @@ def reduce(draft: Draft, op: str, value: Value, axes: Sequence[int]) -> Value:
     return value
 
 
+def sliding_sum(draft: Draft, value: Value, axis: int, taps: int) -> Value:
+    """The sum of each run of `taps` neighbours along an axis."""
+    outer, size, inner = around(value.shape, axis)
+    count = size - taps + 1
+    runs = host.Copy(value.size, 0, (outer, taps, count * inner), (size * inner, inner, 1))
+    total = reduce(draft, "sum", add(draft, runs, [value], runs.counts), [1])
+    return total.reshape(resized(value.shape, axis, count))
+
+
 def concatenate(draft: Draft, values: Sequence[Value], axis: int) -> View:
     outer = math.prod(values[0].shape[:axis])
     step = host.Concat(outer, tuple(value.size // outer for value in values))

@@ -31,6 +31,11 @@ def _is_standard(node: onnx.NodeProto) -> bool:
     return node.domain in ("", "ai.onnx")
 
 
+def _require_converter(node: onnx.NodeProto) -> None:
+    limits.STATIC.require(node.op_type not in _DATA_DEPENDENT, "its result has no fixed form")
+    limits.KNOWN_OPERATOR.require(node.op_type in CONVERTERS, "this operator is not supported")
+
+
 def read_names(node: onnx.NodeProto) -> list[str]:
     """The node's inputs, and whatever its branches read."""
     branches = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
@@ -78,6 +83,7 @@ class _Walk:
         self.problems: list[limits.Problem] = []
         self.before_body = _before_body(graph.node)
         self.after_nms: set[str] = set()
+        self.after_refusal: set[str] = set()
         self.readers: dict[str, list[str]] = defaultdict(list, {name: ["output"] for name in self.outputs})
         self.folded: dict[tuple, list[np.ndarray]] = {}
         shape = declared_shape(graph.input[0])
@@ -92,10 +98,14 @@ class _Walk:
             try:
                 self._visit_node(node)
             except limits.Refused as refusal:
-                self.problems.append(limits.Problem(layer, node.op_type, str(refusal), refusal.limit))
+                self._refuse(node, layer, str(refusal), refusal.limit)
             except (ValueError, shape_inference.InferenceError, onnx.checker.ValidationError) as error:
                 detail = str(error).strip().splitlines()[0].rstrip(".")
-                self.problems.append(limits.Problem(layer, node.op_type, detail, limits.WELL_FORMED))
+                self._refuse(node, layer, detail, limits.WELL_FORMED)
+
+    def _refuse(self, node: onnx.NodeProto, layer: str, detail: str, limit: limits.Limit) -> None:
+        self.problems.append(limits.Problem(layer, node.op_type, detail, limit))
+        self.after_refusal.update(node.output)
 
     def _type_of(self, name: str, value: Result) -> onnx.TypeProto:
         if isinstance(value, np.ndarray):
@@ -108,7 +118,7 @@ class _Walk:
         settings = {
             name: numpy_helper.from_array(value, name)
             for name, value in given.items()
-            if isinstance(value, np.ndarray) and value.size <= _MAX_SETTING_VALUES
+            if isinstance(value, np.ndarray) and value.size <= _MAX_SETTING_VALUES and value.dtype != np.int32
         }
         types = {name: self._type_of(name, value) for name, value in given.items()}
         schema = onnx.defs.get_schema(node.op_type, self.opset)
@@ -157,6 +167,9 @@ class _Walk:
             return
         if any(name and name not in self.values for name in node.input):
             limits.WELL_FORMED.require(self.problems, "it reads a tensor that nothing before it makes")
+            if node.op_type not in ("Shape", "Size") and self.after_refusal.intersection(node.input):
+                self.after_refusal.update(node.output)
+                _require_converter(node)
             return
         inputs = [self.values[name] if name else None for name in node.input]
         constants = [value for value in inputs if not isinstance(value, View | Curve)]
@@ -168,9 +181,6 @@ class _Walk:
             self.values[node.output[0]] = shape if node.op_type == "Shape" else np.array(shape.prod())
             return
         is_constant = len(constants) == len(inputs)
-        limits.STATIC.require(
-            is_constant or node.op_type not in _DATA_DEPENDENT, "its result has no fixed form"
-        )
         if node.op_type == "Reshape" and self.baked_batch and not is_constant:
             inputs[1] = self._at_batch_one(inputs[0], inputs[1])
         shapes = self._infer(node, inputs)
@@ -193,7 +203,7 @@ class _Walk:
         return np.concatenate([shape[:1] // self.baked_batch, shape[1:]])
 
     def _convert(self, node: onnx.NodeProto, inputs: list[Result | None]) -> None:
-        limits.KNOWN_OPERATOR.require(node.op_type in CONVERTERS, "this operator is not supported")
+        _require_converter(node)
         for name, value in zip(node.input, inputs, strict=True):
             if isinstance(value, np.ndarray) and value.dtype.kind == "f":
                 is_weight = node.op_type in _BODY or node.op_type.endswith(("Normalization", "PRelu"))

@@ -65,6 +65,17 @@ def _load_external(path: Path, tensor: onnx.TensorProto) -> None:
     tensor.ClearField("data_location")
 
 
+def _spell_out_padding(node: onnx.NodeProto) -> None:
+    """onnxruntime cannot run what `Conv2d(padding="same", dilation=2)` exports to."""
+    settings = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+    mode, dilations = settings.pop("auto_pad", b""), settings.get("dilations", [1])
+    if mode.startswith(b"SAME") and max(dilations) > 1 and max(settings.get("strides", [1])) == 1:
+        totals = (np.array(settings["kernel_shape"]) - 1) * dilations
+        before = totals // 2 if mode == b"SAME_UPPER" else totals - totals // 2
+        settings["pads"] = np.concatenate([before, totals - before]).tolist()
+        node.CopyFrom(onnx.helper.make_node("Conv", node.input, node.output, node.name, **settings))
+
+
 def from_proto(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> OnnxModel:
     """Takes the initializers out of `model`, and adds them to `weights`. Neither counts as an input."""
     graph = model.graph
@@ -72,6 +83,9 @@ def from_proto(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> Onn
     inputs = [value for value in graph.input if value.name not in weights]
     trimmed = onnx.helper.make_graph(graph.node, graph.name or "model", inputs, graph.output)
     structure = onnx.ModelProto(graph=trimmed, opset_import=model.opset_import)
+    for node in structure.graph.node:
+        if node.op_type == "Conv" and any(attribute.name == "kernel_shape" for attribute in node.attribute):
+            _spell_out_padding(node)
     structure.ir_version = min(max(model.ir_version, 4), 10)  # from 4 on, initializers need not be inputs
     return OnnxModel(structure, weights)
 

@@ -90,19 +90,22 @@ def _softmax(draft: Draft, op: Operation) -> Value:
     return arm.compute(draft, X - call("log", Y), shifted, total)
 
 
-def _standardised(draft: Draft, op: Operation, x: Value, first_axis: int, centre: bool = True) -> Value:
+def _standardised(draft: Draft, op: Operation, x: Value, first_axis: int) -> tuple[Value, Value, Value]:
+    """The result, the mean, and one over the standard deviation."""
     op.without_effect("stash_type")  # the ARM works in float32
     axes = list(range(first_axis, x.ndim))
-    if centre:
-        x = arm.compute(draft, X - Y, x, _reduce_on_arm(draft, "ReduceMean", x, axes))
+    mean = _reduce_on_arm(draft, "ReduceMean", x, axes)
+    if op.type != "RMSNormalization":
+        x = arm.compute(draft, X - Y, x, mean)
     variance = _reduce_on_arm(draft, "ReduceMean", arm.compute(draft, X * X, x), axes)
-    return arm.compute(draft, X * (1.0 / call("sqrt", Y + op.attribute("epsilon", 1e-5))), x, variance)
+    gain = arm.compute(draft, 1.0 / call("sqrt", X + op.attribute("epsilon", 1e-5)), variance)
+    return arm.compute(draft, X * Y, x, gain), mean, gain
 
 
 @converts("LayerNormalization", "RMSNormalization")
-def _layer_normalization(draft: Draft, op: Operation) -> Value:
-    x = _standardised(draft, op, op.inputs[0], op.axis(-1), centre=op.type == "LayerNormalization")
-    return arm.compute(draft, X * Y if op.optional(2) is None else X * Y + Z, x, *op.inputs[1:])
+def _layer_normalization(draft: Draft, op: Operation) -> list[Value]:
+    x, mean, gain = _standardised(draft, op, op.inputs[0], op.axis(-1))
+    return [arm.compute(draft, X * Y if op.optional(2) is None else X * Y + Z, x, *op.inputs[1:]), mean, gain]
 
 
 @converts("InstanceNormalization", "GroupNormalization")
@@ -110,9 +113,8 @@ def _group_normalization(draft: Draft, op: Operation) -> Value:
     x, scale, bias = op.inputs
     frames, groups = x.shape[0], op.attribute("num_groups", x.shape[1])
     grouped = layout.reshape(draft, x, (frames, groups, x.size // frames // groups))
-    result = _standardised(draft, op, grouped, 2).reshape(
-        (frames, scale.size, x.size // frames // scale.size)
-    )
+    result, _, _ = _standardised(draft, op, grouped, 2)
+    result = result.reshape((frames, scale.size, x.size // frames // scale.size))
     scale, bias = (value.reshape((value.size, 1)) for value in (scale, bias))
     return arm.compute(draft, X * Y + Z, result, scale, bias).reshape(x.shape)
 
@@ -131,8 +133,7 @@ def _local_response_normalization(draft: Draft, op: Operation) -> Value:
     squares = arm.compute(draft, X * X, x).reshape((frames, channels, area))
     margins = np.zeros((frames, (size - 1) // 2, area)), np.zeros((frames, size // 2, area))
     padded = arm.concatenate(draft, [part for part in (margins[0], squares, margins[1]) if part.size], 1)
-    neighbours = padded.take(1, np.add.outer(np.arange(size), np.arange(channels)).ravel())
-    total = arm.reduce(draft, "sum", neighbours.reshape((frames, size, channels * area)), [1])
+    total = arm.sliding_sum(draft, padded, 1, size)
     base = Y * (op.attribute("alpha", 1e-4) / size) + op.attribute("bias", 1.0)
     return arm.compute(draft, X / call("pow", base, op.attribute("beta", 0.75)), x, total.reshape(x.shape))
 

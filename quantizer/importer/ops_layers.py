@@ -175,7 +175,7 @@ def _as_planes(draft: Draft, x: View) -> View:
     """Rows of features as a (features, height, width) view, at the size that the overlay has if it can be."""
     features = x.move_axis(-1, 0)
     rows = x.size // x.shape[-1]
-    sizes = [draft.base_shape(x)[1:]] if draft.is_map(x) else []
+    sizes: list[tuple[int, ...]] = [draft.base_shape(x)[1:]] if draft.is_map(x) else []
     sizes += [x.shape[-3:-1]] if x.ndim > 3 else []
     size = next((size for size in sizes if math.prod(size) == rows), (1, rows))
     return layout.moved(draft, features, lambda view: view.reshape((x.shape[-1], *size)))
@@ -214,6 +214,13 @@ def _linear(
 
 
 def _product(draft: Draft, op: Operation, a: Value, b: Value) -> Value:
+    """`a @ b`, as numpy defines it."""
+    if a.ndim == 1:
+        row = _product(draft, op, a.reshape((1, a.size)), b)
+        return row.reshape(arm.resized(row.shape, row.ndim - min(b.ndim, 2)))
+    if b.ndim == 1:
+        column = _product(draft, op, a, b.reshape((b.size, 1)))
+        return column.reshape(column.shape[:-1])
     if isinstance(a, View) and isinstance(b, np.ndarray) and b.ndim == 2:
         return _linear(draft, op, a, b.T)
     if isinstance(b, View) and isinstance(a, np.ndarray) and a.ndim == 2:
@@ -223,23 +230,18 @@ def _product(draft: Draft, op: Operation, a: Value, b: Value) -> Value:
 
 @converts("MatMul")
 def _matmul(draft: Draft, op: Operation) -> Value:
-    a, b = op.inputs
-    result = _product(
-        draft, op, a.reshape((1, a.size)) if a.ndim == 1 else a, b.reshape((b.size, 1)) if b.ndim == 1 else b
-    )
-    rows, columns = result.shape[-2:]
-    return result.reshape((*result.shape[:-2], *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
+    return _product(draft, op, *op.inputs)
 
 
 @converts("Gemm")
 def _gemm(draft: Draft, op: Operation) -> Value:
     a, b = (
-        value.transpose((1, 0)) if op.attribute(flag, 0) else value
+        arm.move_axis(value, -1, -2) if op.attribute(flag, 0) and value.ndim > 1 else value
         for value, flag in zip(op.inputs, ("transA", "transB"), strict=False)
     )
     alpha, beta, c = op.attribute("alpha", 1.0), op.attribute("beta", 1.0), op.optional(2)
     is_bias = c is None or (isinstance(c, np.ndarray) and math.prod(c.shape[:-1]) == 1)
-    if isinstance(a, View) and isinstance(b, np.ndarray) and is_bias:
+    if isinstance(a, View) and a.ndim > 1 and isinstance(b, np.ndarray) and is_bias:
         bias = None if c is None else np.broadcast_to(c.ravel() * beta, b.shape[1])
         return _linear(draft, op, a, b.T if alpha == 1 else b.T * alpha, bias)
     product = arm.compute(draft, X * alpha, _product(draft, op, a, b))

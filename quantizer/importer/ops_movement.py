@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -78,8 +79,8 @@ def _shuffled(draft: Draft, view: View) -> View:
 
 def take(draft: Draft, view: View, picks: dict[int, np.ndarray], fill: float = 0.0) -> Value:
     """Picks along several axes. The index -1 gives padding."""
-    if any(indices.size == 0 for indices in picks.values()):
-        return np.zeros([len(picks.get(axis, steps)) for axis, steps in enumerate(view.steps)], np.float32)
+    if any((indices < 0).all() for indices in picks.values()):
+        return np.full([len(picks.get(k, steps)) for k, steps in enumerate(view.steps)], fill, np.float32)
     result = _shuffled(draft, view) if view.ndim == 3 or picks.keys() - {0, 1} else view
     for axis, indices in picks.items():
         result = layout.moved(draft, result, partial(View.take, axis=axis, indices=indices, fill=fill))
@@ -162,6 +163,14 @@ def _gather_nd(draft: Draft, op: Operation) -> Value:
     return found.reshape((*indices.shape[:-1], *rest))
 
 
+def _padded_positions(size: int, before: int, after: int, mode: Any) -> np.ndarray:
+    """A negative amount crops."""
+    if mode == "constant":
+        positions = np.arange(-before, size + after)
+        return np.where((positions >= 0) & (positions < size), positions, -1)
+    return np.pad(np.arange(max(-before, 0), size + min(after, 0)), (max(before, 0), max(after, 0)), mode)
+
+
 @converts("Pad")
 def _pad(draft: Draft, op: Operation) -> Value:
     x, mode = op.inputs[0], op.attribute("mode", "constant")
@@ -170,9 +179,7 @@ def _pad(draft: Draft, op: Operation) -> Value:
     picks = {}
     for axis, pair in zip(op.constant(3, "axes", range(x.ndim)) % x.ndim, amounts, strict=True):
         if any(pair):
-            kept = np.arange(max(-pair[0], 0), x.shape[axis] - max(-pair[1], 0))
-            extra = {"constant_values": -1} if mode == "constant" else {}
-            picks[int(axis)] = np.pad(kept, np.maximum(pair, 0), mode, **extra)
+            picks[int(axis)] = _padded_positions(x.shape[axis], pair[0], pair[1], mode)
     return take(draft, x, picks, fill)
 
 

@@ -53,9 +53,21 @@ def _max_pool(draft: Draft, op: Operation) -> Value:
     return lying.tensor(draft, add_pool(draft, MaxPool, layout.to_map(draft, planes), window))
 
 
+def _is_across_channels(op: Operation) -> bool:
+    """Whether this is the 3-D pool that PyTorch's LocalResponseNorm exports to."""
+    if op.inputs[0].ndim != 5 or op.attribute("kernel_shape", [])[1:] != [1, 1]:
+        return False
+    op.without_effect("ceil_mode", "count_include_pad")
+    is_dense = {*op.attribute("strides", []), *op.attribute("dilations", [])} <= {1}
+    return is_dense and not any(op.attribute("pads", [])) and "SAME" not in op.attribute("auto_pad", "")
+
+
 @converts("AveragePool", "GlobalAveragePool")
 def _average_pool(draft: Draft, op: Operation) -> Value:
     x = op.inputs[0]
+    if _is_across_channels(op):
+        depth = op.attribute("kernel_shape")[0]
+        return arm.compute(draft, X / float(depth), arm.sliding_sum(draft, x, 2, depth))
     lying = image_layout(x)
     stated, window = _pool_windows(op)
     source = layout.to_map(draft, lying.planes(x))

@@ -140,13 +140,14 @@ def _read_pixels(conv: Conv, known: _FromPixels, count: int, may_pad: bool) -> C
     if conv.groups > 1:
         return None
     weight = np.zeros((len(conv.weight), count, *conv.window.kernel), np.float32)
-    np.add.at(weight, (slice(None), known.channel), folded.weight)
+    np.add.at(weight.swapaxes(0, 1), known.channel, folded.weight.swapaxes(0, 1))
     return replace(folded, weight=weight)
 
 
 def fold_preprocessing(graph: FloatGraph) -> FloatGraph:
     """Lets the first convolutions read raw pixels, whatever scales and reorders the channels before them."""
-    maps, nodes = dict(graph.maps), []
+    maps = dict(graph.maps)
+    nodes: list[Node] = []
     images = {entry.name for entry in graph.inputs if entry.pixels}
     known = {
         name: _FromPixels(name, np.arange(maps[name][0]), np.ones(maps[name][0]), np.zeros(maps[name][0]))

@@ -8,7 +8,7 @@ import copy
 import inspect
 import io
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -16,61 +16,16 @@ from typing import Any
 import onnx
 import torch
 from torch import nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.importer import files
 from qcompile.quantizer.importer.inputs import check_shape, spelled
 from qcompile.quantizer.importer.onnx_file import from_proto
+from qcompile.quantizer.importer.respelling import Respelling
 from qcompile.quantizer.importer.source import OnnxModel
 
 OPSET = 20
 _HOLDER = "qcompile_model"
-
-
-def _adaptive_windows(size: int, count: int) -> list[range]:
-    return [range(k * size // count, -(-(k + 1) * size // count)) for k in range(count)]
-
-
-def _adaptive_average(x: torch.Tensor, axis: int, windows: list[range]) -> torch.Tensor:
-    matrix = torch.tensor([[(i in w) / len(w) for w in windows] for i in range(windows[-1].stop)])
-    return (x.transpose(axis, -1) @ matrix).transpose(axis, -1)
-
-
-def _adaptive_maximum(x: torch.Tensor, axis: int, windows: list[range]) -> torch.Tensor:
-    taps = max(map(len, windows))
-    picks = torch.tensor([w[min(tap, len(w) - 1)] for w in windows for tap in range(taps)])
-    kernel = [taps if k == axis else 1 for k in range(2, x.dim())]
-    pool = functional.max_pool2d if x.dim() == 4 else functional.max_pool1d
-    return pool(x.index_select(axis, picks), kernel)
-
-
-_ADAPTIVE_POOLS = {
-    f"adaptive_{name}_pool{rank}d": along_axis
-    for name, along_axis in (("avg", _adaptive_average), ("max", _adaptive_maximum))
-    for rank in (1, 2)
-}
-
-
-class _SpellOutAdaptivePools(TorchFunctionMode):
-    """ONNX has no adaptive pooling, and the exporter covers only sizes that divide."""
-
-    def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        along_axis = _ADAPTIVE_POOLS.get(getattr(func, "__name__", "").partition(".")[0])
-        if along_axis is None or (isinstance(func, torch._ops.OpOverload) and "max" in func.__name__):
-            return func(*args, **kwargs)
-        x = args[0]
-        counts = [int(count) for count in func(*args, **kwargs).shape[2:]]
-        if max(counts) == 1:
-            return func(x, counts)
-        for axis, count in enumerate(counts, start=2):
-            if int(x.shape[axis]) != count:
-                x = along_axis(x, axis, _adaptive_windows(int(x.shape[axis]), count))
-        return x
 
 
 def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
@@ -93,7 +48,7 @@ class _Flat(nn.Module):
         self.output_names: list[str] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with _SpellOutAdaptivePools():
+        with Respelling():
             outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
         self.output_names = list(outputs)
         return tuple(outputs.values())
