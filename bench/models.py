@@ -2,7 +2,7 @@
 
     python -m bench.models DATA [NAME...] [--on emulator] [--keep FOLDER]
 
-DATA holds `models/` and the data sets, laid out as the paths below say. Prints the table of docs/real-models.md,
+DATA holds `models/` and the data sets, laid out as the paths below say. Prints the table of docs/data.md,
 and exits with status 1 if a model loses more than it may or the outputs differ.
 """
 
@@ -18,6 +18,7 @@ import numpy as np
 import qcompile
 from qcompile.quantizer.data import open_dataset
 
+TITLES = ("Model", "Target", "Samples", "FP32", "Change", "SQNR, dB", "RTL, ms", "On the ARM", "Byte-equal")
 FRAMES_ON_THE_CHIP = 2
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 UNIT = {"mean": 0, "std": 1}
@@ -112,10 +113,7 @@ def main() -> int:
     parser.add_argument("--on", choices=("rtl", "emulator", "qemu"), default="rtl")
     parser.add_argument("--keep", type=Path, help="a folder for the compiled models and their reports")
     arguments = parser.parse_args()
-    print(
-        "| Model | Target | Samples | FP32 | Change, points | SQNR, dB | ms, simulated | On the ARM | Byte-equal |"
-    )
-    print("|---" * 9 + "|")
+    print(f"| {' | '.join(TITLES)} |\n{'|---' * len(TITLES)}|")
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         passed = [measure(name, arguments.data, folder, arguments.on) for name in arguments.names or MODELS]

@@ -46,7 +46,8 @@ def command(tmp_path_factory):
         (root / "val" / "labels" / f"{row}{column}.txt").write_text(
             f"0 {column / 4 + 1 / 8} {row / 2 + 1 / 4} .25 .5"
         )
-    flags = "--target zynq7020 --input-shape 1,3,64,64 --mean 0 --std 1 --fit letterbox --detect yolov3 --anchors 16,16"
+    flags = "--target zynq7020 --input-shape 1,3,64,64 --mean 0 --std 1 --fit letterbox"
+    flags += " --detect yolov3 --anchors 16,16"
     return [root / "red.pt", *flags.split(), "--calib", root / "val", "--eval", root / "val"]
 
 
