@@ -58,8 +58,8 @@ def best_classes(scores: np.ndarray, classes: Sequence[str]) -> tuple[Guess, ...
 
 def interpret(
     program: Program, outputs: Mapping[str, np.ndarray], picture_size: tuple[int, int] | None
-) -> tuple[Guess, ...] | None:
-    """One frame's answer, best first. None if the model is neither a detector nor a classifier."""
+) -> tuple[Guess, ...]:
+    """A detector's or a classifier's answer for one frame, best first."""
     spec = image_input(program.inputs)
     if program.detection is not None and spec is not None and picture_size is not None:
         boxes = boxes_on_picture(program.detection, outputs, spec, picture_size)
@@ -68,6 +68,4 @@ def interpret(
             Guess(index, class_name(program.classes, index), score, tuple(box))
             for index, score, box in zip(boxes.classes.tolist(), boxes.scores.tolist(), corners, strict=True)
         )
-    if count_classes(program.arrays[program.outputs[0]]) is None:
-        return None
     return best_classes(outputs[program.outputs[0]], program.classes)

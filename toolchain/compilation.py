@@ -4,34 +4,27 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import onnx
 
 from qcompile import evaluation, folder, video_input
 from qcompile import model as files
 from qcompile.compiler import bundle, limits
 from qcompile.compiler.driver import Compiled, compile_graph
-from qcompile.compiler.targets import Board, Target, find_board, find_target
+from qcompile.compiler.targets import find_board, find_target
 from qcompile.evaluation import TestSet
 from qcompile.model import CompiledModel, Settings
-from qcompile.quantizer import analysis, export, host, storage
 from qcompile.quantizer.data import Dataset, open_dataset
 from qcompile.quantizer.data.dataset import Batch
-from qcompile.quantizer.data.opening import holds_floats
+from qcompile.quantizer.data.glimpse import check_paths, glimpse
 from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.float_graph import Conv
-from qcompile.quantizer.graph import Host
-from qcompile.quantizer.importer import Imported, ImportOptions, load_model
+from qcompile.quantizer.importer import ImportOptions, load_model
 from qcompile.quantizer.int_graph import IntGraph
-from qcompile.quantizer.quantize import Quantized, QuantizeOptions, quantize
-from qcompile.quantizer.reference import Reference
-from qcompile.report import ArmStep, Report, Sizes, page, wording
-from qcompile.sim.runner import region_sizes
-from qcompile.task import DetectorHead, choose_classes, choose_detection
+from qcompile.report import Report
+from qcompile.task import ClassNames, DetectorHead, choose_classes, choose_detection
 from qcompile.video_input import VideoInput
 
 if TYPE_CHECKING:
@@ -41,8 +34,6 @@ Progress = Callable[[str, int, int], None]
 PathLike = str | os.PathLike[str]
 
 _SAMPLES_WITHOUT_TEST_SET = 128
-_ANALYSED_SAMPLES = 16
-_ANALYSED_VALUES = 1 << 23  # of input; large frames are fewer
 
 
 class Compilation(CompiledModel):
@@ -64,7 +55,7 @@ def compile(
     eval: Any = None,
     labels: Any = None,
     limit: int | None = None,
-    classes: PathLike | Sequence[str] | None = None,
+    classes: ClassNames = None,
     arch: str | None = None,
     input_shape: Sequence[int] | Sequence[Sequence[int]] = (),
     outputs: Sequence[str] = (),
@@ -91,27 +82,28 @@ def compile(
     progress = progress or (lambda *_: None)
     output = Path(output).expanduser()
     chip = find_target(target)
-    job = _Job(chip, find_board(chip, board), batch)
+    chosen_board = find_board(chip, board)
     folder.check_folder(output, (files.REPORT_PAGE, files.REPORT_DATA, files.EXPORTED_MODEL))
     if eval is None and (labels is not None or limit is not None):
         raise UserError("--labels and --limit are for the data that --eval gives")
+    for data in (calib, eval):
+        check_paths(data)
 
     progress("Loading the model", 0, 1)
-    calib, glimpse = itertools.tee(calib) if isinstance(calib, Iterator) else (calib, calib)
-    # Floats are what the source model takes, so they need no preprocessing to be known.
-    raw_input = raw_input or (mean is None and std is None and holds_floats(glimpse))
-    del glimpse  # or the tee would keep every batch
-    several_inputs = len(input_shape) == 0 or np.ndim(input_shape[0]) > 0
-    shapes: Any = input_shape if several_inputs else [input_shape]
+    calib, copy = itertools.tee(calib) if isinstance(calib, Iterator) else (calib, calib)
+    first = glimpse(copy)
+    del copy  # or the tee would keep every batch
+    is_module = not isinstance(model, str | os.PathLike)
     options = ImportOptions(
         arch=arch,
-        input_shapes=tuple(tuple(map(int, shape)) for shape in shapes),
+        input_shapes=_shapes(input_shape) or (first.input_shapes if is_module else ()),
         mean=None if mean is None else tuple(np.ravel(mean).tolist()),
         std=None if std is None else tuple(np.ravel(std).tolist()),
         bgr=bgr,
         resize=resize,
         fit=fit,
-        raw_input=raw_input,
+        # Floats are what the source model takes, so they need no preprocessing to be known.
+        raw_input=raw_input or (mean is None and std is None and first.is_float),
         outputs=tuple(outputs),
         trust_pickle=trust_pickle,
     )
@@ -128,49 +120,62 @@ def compile(
     if eval is not None:
         test_set = evaluation.open_test_set(eval, labels, inputs, known, detection is not None, limit)
 
+    # These load torch, which takes seconds that a mistake above should not wait for.
+    from qcompile.quantizer import export, storage
+    from qcompile.quantizer.quantize import QuantizeOptions, quantize
+    from qcompile.quantizer.reference import Reference
+    from qcompile.report import assembly, page
+
+    def for_chip(integers: IntGraph) -> Compiled:
+        return compile_graph(replace(integers, inputs=inputs), chip, chosen_board, batch)
+
     seen: set[str] = set()
-    settings = QuantizeOptions(precision, budget, dict(pin or {}), job.layer_cycles)
+    settings = QuantizeOptions(
+        precision=precision,
+        budget=budget,
+        pinned=dict(pin or {}),
+        layer_cycles=lambda integers: {x.name: x.cycles for x in for_chip(integers).estimate.layers},
+        as_seen=lambda photos: video_input.as_filmed(photos, inputs),
+    )
     quantized = quantize(graph, calibration and _remembering(calibration, seen), settings, progress)
 
     progress("Compiling", 0, 1)
-    integer_graph = replace(quantized.graph, inputs=inputs)
-    compiled = job.compile(integer_graph)
-    compiled = replace(compiled, program=replace(compiled.program, classes=known.names, detection=detection))
+    compiled = for_chip(quantized.graph)
+    program = replace(compiled.program, classes=known.names, detection=detection)
 
     scored = test_set or TestSet((calibration or quantized.calibration).spread(_SAMPLES_WITHOUT_TEST_SET))
-    run_quantized = Reference(quantized.graph).run
-    scores = evaluation.evaluate(
-        compiled.program, imported.run_source, run_quantized, scored, seen if test_set else (), progress
-    )
-    scores = replace(scores, held_out=scores.held_out and test_set is not None)
+    executors = imported.run_source, Reference(quantized.graph).run
+    scores = evaluation.evaluate(program, known, *executors, scored, seen if test_set else (), progress)
 
     progress("Writing the report", 0, 1)
-    report = _report(
-        job, imported, settings, quantized, compiled, scores, scored.dataset, calib is None, task_notes
+    report = assembly.assemble(
+        source=graph,
+        settings=settings,
+        quantized=quantized,
+        built_in_calibration=calib is None,
+        compiled=replace(compiled, program=program),
+        unpromoted=for_chip(quantized.unpromoted) if quantized.unpromoted else None,
+        board=chosen_board,
+        scores=replace(scores, held_out=scores.held_out and test_set is not None),
+        scored=scored.dataset,
+        notes=(*imported.notes, *task_notes),
     )
     with folder.replacing_folder(output) as staged:
-        bundle.write(compiled.program, staged / bundle.CARD_FOLDER)
+        bundle.write(program, staged / bundle.CARD_FOLDER)
         (staged / files.REPORT_DATA).write_text(json.dumps(report.to_json(), indent=1, allow_nan=False))
         (staged / files.REPORT_PAGE).write_bytes(page.render(report, scored.dataset).encode(errors="replace"))
-        onnx.save(export.to_onnx(quantized.graph), staged / files.EXPORTED_MODEL)
+        (staged / files.EXPORTED_MODEL).write_bytes(export.to_onnx(quantized.graph).SerializeToString())
         (staged / files.SETTINGS).parent.mkdir()
-        Settings(job.board.name, known.aliases, tuple(sorted(seen))).save(staged)
-        storage.save(integer_graph, staged / files.INTEGER_GRAPH)
+        Settings(chosen_board.name, known.count is not None, known.aliases, tuple(sorted(seen))).save(staged)
+        storage.save(replace(quantized.graph, inputs=inputs), staged / files.INTEGER_GRAPH)
         imported.source.save(staged / files.FLOAT_MODEL)
     return Compilation(output, report)
 
 
-@dataclass(frozen=True)
-class _Job:
-    target: Target
-    board: Board
-    batch: int
-
-    def compile(self, graph: IntGraph) -> Compiled:
-        return compile_graph(graph, self.target, self.board, self.batch)
-
-    def layer_cycles(self, graph: IntGraph) -> dict[str, float]:
-        return {layer.name: layer.cycles for layer in self.compile(graph).estimate.layers}
+def _shapes(given: Any) -> tuple[tuple[int, ...], ...]:
+    """From one shape, or one for each input."""
+    several = len(given) == 0 or np.ndim(given[0]) > 0
+    return tuple(tuple(map(int, shape)) for shape in (given if several else [given]))
 
 
 def _remembering(dataset: Dataset, seen: set[str]) -> Dataset:
@@ -183,54 +188,3 @@ def _remembering(dataset: Dataset, seen: set[str]) -> Dataset:
 
     converted = video_input.as_converted(dataset)
     return converted.transformed(remember, converted.inputs)
-
-
-def _name_precision(settings: QuantizeOptions, quantized: Quantized) -> str:
-    base = "int16" if settings.precision == "int16" else "int8"
-    return "mixed" if quantized.promoted or set(settings.pinned.values()) - {base} else base.upper()
-
-
-def _report(
-    job: _Job,
-    imported: Imported,
-    settings: QuantizeOptions,
-    quantized: Quantized,
-    compiled: Compiled,
-    scores: evaluation.Evaluation,
-    dataset: Dataset,
-    built_in_calibration: bool,
-    notes: Sequence[str],
-) -> Report:
-    program, graph = compiled.program, imported.graph
-    values = sum(int(np.prod(spec.source_shape)) for spec in graph.inputs)
-    analysed = video_input.as_converted(dataset).spread(
-        max(1, min(_ANALYSED_SAMPLES, _ANALYSED_VALUES // values))
-    )
-    unpromoted = quantized.unpromoted and job.compile(replace(quantized.unpromoted, inputs=program.inputs))
-    return Report(
-        model=program.name,
-        target=job.target.name,
-        board=job.board.name,
-        precision=_name_precision(settings, quantized),
-        inputs=tuple(map(wording.describe_input, program.inputs)),
-        calibration_samples=len(quantized.calibration),
-        built_in_calibration=built_in_calibration,
-        evaluation=scores,
-        layers=tuple(analysis.analyze(graph, quantized.graph, next(analysed.batches(len(analysed))))),
-        analysed_samples=len(analysed),
-        speed=compiled.estimate,
-        unpromoted_fps=unpromoted.estimate.fps if unpromoted else None,
-        arm_steps=tuple(
-            ArmStep(step.name, step.kind, host.operations(step))
-            for step in program.steps
-            if isinstance(step, Host)
-        ),
-        sizes=Sizes(
-            fp32_weight_bytes=sum(
-                node.weight.nbytes + node.bias.nbytes for node in graph.nodes if isinstance(node, Conv)
-            ),
-            card_bytes=sum(map(len, bundle.to_bytes(program))),
-            ddr_bytes=sum(region_sizes(program).values()),
-        ),
-        notes=(*imported.notes, *notes, *quantized.notes),
-    )

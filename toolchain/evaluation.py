@@ -221,11 +221,11 @@ class _BoxScorer:
         spec = answers.image_input(dataset.inputs)
         everything = replace(self.detection, score_threshold=_SCORING_THRESHOLD)
         for row, index in enumerate(indices.tolist()):
-            picture = dataset.picture(index)
-            assert spec is not None and picture is not None
+            size = dataset.picture_size(index)
+            assert spec is not None and size is not None
             pair = [
                 answers.boxes_on_picture(
-                    everything, {name: x[row] for name, x in outputs.items()}, spec, picture.size
+                    everything, {name: x[row] for name, x in outputs.items()}, spec, size
                 )
                 for outputs in (expected, actual)
             ]
@@ -257,6 +257,7 @@ class _BoxScorer:
 
 def evaluate(
     program: Program,
+    classes: Classes,
     run_fp32: Executor,
     run_quantized: Executor,
     test_set: TestSet,
@@ -271,7 +272,7 @@ def evaluate(
     scorer: _BoxScorer | _ClassScorer | None = None
     if program.detection is not None:
         scorer = _BoxScorer(program.detection, test_set)
-    elif answers.count_classes(program.arrays[program.outputs[0]]):
+    elif classes.count:
         scorer = _ClassScorer(program, dataset)
     closeness = {name: metrics.Closeness() for name in program.outputs}
     size = batch_size(program.inputs, [program.arrays[name] for name in program.outputs])
@@ -307,7 +308,8 @@ def evaluate(
         samples += len(indices)
 
     if samples == 0:
-        return replace(evaluate(program, run_fp32, run_quantized, test_set, (), progress), held_out=False)
+        everything = evaluate(program, classes, run_fp32, run_quantized, test_set, (), progress)
+        return replace(everything, held_out=False)
     if progress:
         progress("Scoring", len(dataset), len(dataset))
     notes = [*dataset.notes, *_resize_note(dataset)]

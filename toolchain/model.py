@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from qcompile import answers, evaluation, running, video_input
 from qcompile.compiler import bundle
@@ -34,6 +34,7 @@ SETTINGS = "host/settings.json"
 @dataclass(frozen=True)
 class Settings:
     board: str | None = None
+    has_classes: bool = True  # false if the user said that a vector output is not class scores
     class_aliases: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()  # fingerprints of the samples
 
@@ -48,17 +49,18 @@ class Settings:
             return Settings()
         try:
             content = json.loads(path.read_bytes())
-            return Settings(
-                content["board"], tuple(content["class_aliases"]), tuple(content["calibrated_on"])
-            )
+            lists = (tuple(content[name]) for name in ("class_aliases", "calibrated_on"))
+            return Settings(content["board"], content["has_classes"], *lists)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path} is damaged: compile the model again") from None
 
 
-def known_classes(program: Program, aliases: tuple[str, ...]) -> Classes:
+def _known_classes(program: Program, settings: Settings) -> Classes:
+    if not settings.has_classes:
+        return Classes()
     detection = program.detection
     count = detection.class_count if detection else answers.count_classes(program.arrays[program.outputs[0]])
-    return Classes(count, program.classes, aliases)
+    return Classes(count, program.classes, settings.class_aliases)
 
 
 class CompiledModel:
@@ -71,7 +73,7 @@ class CompiledModel:
         self.program: Program = bundle.read(self.folder)
         self._settings = Settings.load(self.folder)
         self.board: Board = find_board(self.program.target, self._settings.board)
-        self.classes: Classes = known_classes(self.program, self._settings.class_aliases)
+        self.classes: Classes = _known_classes(self.program, self._settings)
 
     def _host_file(self, name: str) -> Path:
         if not (self.folder / name).is_file():
@@ -103,11 +105,20 @@ class CompiledModel:
         return list(dict.fromkeys(step.kind for step in self.program.steps if isinstance(step, Host)))
 
     def run(
-        self, inputs: Any, on: running.Executor = "reference", progress: Progress | None = None
+        self,
+        inputs: Any,
+        on: running.Executor = "reference",
+        *,
+        overlay: Literal["emulator", "rtl"] = "emulator",
+        progress: Progress | None = None,
     ) -> running.Run:
-        """Runs files, arrays, PIL images or a loader on the integer reference or on a simulated chip."""
+        """Runs files, arrays, PIL images or a loader on the integer reference or on a simulated chip.
+
+        `overlay` is what is behind the registers on "qemu".
+        """
         dataset = open_dataset(inputs, self.program.inputs, labels=False)
-        return running.join(list(running.run_batches(self, dataset, running.Setup(on), progress)))
+        setup = running.Setup(on, overlay=overlay)
+        return running.join(list(running.run_batches(self, dataset, setup, progress)))
 
     def evaluate(
         self,
@@ -131,7 +142,8 @@ class CompiledModel:
         shapes = {name: program.arrays[name] for name in program.outputs}
         source = SourceModel.load(self._host_file(FLOAT_MODEL), plain.inputs, shapes)
         seen = frozenset(self._settings.calibrated_on)
-        return evaluation.evaluate(program, source.run, Reference(plain).run, test_set, seen, progress)
+        executors = source.run, Reference(plain).run
+        return evaluation.evaluate(program, self.classes, *executors, test_set, seen, progress)
 
 
 def load(folder: str | os.PathLike[str]) -> CompiledModel:

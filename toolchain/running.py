@@ -72,9 +72,9 @@ def run_batches(
         indices = range(number * size, min((number + 1) * size, len(dataset)))
         guesses = []
         for row, index in enumerate(indices):
-            picture = dataset.picture(index) if program.detection else None
+            picture_size = dataset.picture_size(index) if program.detection else None
             frame = {name: values[row] for name, values in outputs.items()}
-            guesses.append(answers.interpret(program, frame, picture.size if picture else None))
+            guesses.append(answers.interpret(program, frame, picture_size) if model.classes.count else None)
         # The source model's batch axis, of length 1, is the axis of the inputs here.
         rows = {name: x[:, 0] if x.shape[1:2] == (1,) else x for name, x in outputs.items()}
         yield Run(dataset.names[indices.start : indices.stop], rows, tuple(guesses), timing, matches, uart)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from qcompile.quantizer.errors import UserError
 if TYPE_CHECKING:
     from qcompile.quantizer.importer import Imported
 
-ClassNames = str | os.PathLike[str] | Sequence[str] | None
+ClassNames = (
+    str | os.PathLike[str] | Sequence[str] | Literal[False] | None
+)  # False: the outputs are not classes
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ def choose_detection(
 
 
 def _read(classes: ClassNames, count: int | None) -> Classes:
+    if classes is False:
+        raise UserError("a detector has classes: leave out --classes none, or add --detect none")
     if isinstance(classes, str | os.PathLike):
         return read_classes(Path(classes).expanduser(), count)
     if classes is not None and count not in (None, len(classes)):
@@ -83,6 +87,8 @@ def choose_classes(imported: "Imported", settings: Detection | None, classes: Cl
     """The user's names, or else those that came with the model."""
     graph = imported.graph
     count = settings.class_count if settings else answers.count_classes(graph.arrays[graph.outputs[0]])
+    if classes is False and settings is None:
+        return Classes()
     if classes is None:
         names = tuple(imported.classes or ())
         return Classes(count, names if len(names) == count else ())

@@ -8,11 +8,13 @@ import numpy as np
 from qcompile.quantizer import video
 from qcompile.quantizer.data import Dataset
 from qcompile.quantizer.data.dataset import Batch
-from qcompile.quantizer.data.images import image_shape, plan_fit
+from qcompile.quantizer.data.frames import FIRST_HD_HEIGHT, prepare
+from qcompile.quantizer.data.images import image_shape, plan_fit, to_image
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input, Video
 
-_FIRST_HD_HEIGHT = 720
+MAX_FRAME_SIDE = 8192
+MAX_STRIDE_BYTES = 16384
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ def with_video(inputs: tuple[Input, ...], frames: VideoInput) -> tuple[Input, ..
     left, top, width, height = frames.crop or (0, 0, frames.width, frames.height)
     if frames.width % 2 or frames.height % 2 or min(frames.width, frames.height) < 2:
         raise UserError(f"YUV420 frames have an even width and height, not {frames.width}x{frames.height}")
+    if max(frames.width, frames.height) > MAX_FRAME_SIDE or stride_bytes > MAX_STRIDE_BYTES:
+        raise UserError(
+            f"a frame has at most {MAX_FRAME_SIDE:,} pixels a side, and {MAX_STRIDE_BYTES:,} bytes a row"
+        )
+    if frames.layout not in ("nv12", "i420") or frames.matrix not in (None, "bt601", "bt709"):
+        raise UserError("a frame's layout is 'nv12' or 'i420', and its matrix 'bt601' or 'bt709'")
     if stride_bytes < frames.width or (stride_bytes % 2 and frames.layout == "i420"):
         raise UserError(
             f"--video-stride is the bytes from row to row: at least {frames.width}, and even for I420"
@@ -62,7 +70,7 @@ def with_video(inputs: tuple[Input, ...], frames: VideoInput) -> tuple[Input, ..
     else:
         top, height = _visible(top, height, fit.top, fit.height, rows)
         left, width = _visible(left, width, fit.left, fit.width, columns)
-    matrix = frames.matrix or ("bt709" if frames.height >= _FIRST_HD_HEIGHT else "bt601")
+    matrix = frames.matrix or ("bt709" if frames.height >= FIRST_HD_HEIGHT else "bt601")
     chosen = Video(
         frames.width,
         frames.height,
@@ -109,3 +117,21 @@ def as_converted(dataset: Dataset) -> Dataset:
         return batch | converted
 
     return dataset.transformed(convert, without_video(dataset.inputs))
+
+
+def as_filmed(dataset: Dataset, inputs: tuple[Input, ...]) -> Dataset:
+    """Pictures at the model's size, as the overlay would get them if they filled the camera's frames."""
+
+    def film(batch: Batch) -> Batch:
+        return batch | {
+            spec.name: np.stack([_filmed(pixels, spec) for pixels in batch[spec.name]])
+            for spec in inputs
+            if spec.video is not None
+        }
+
+    return as_converted(dataset.transformed(film, inputs))
+
+
+def _filmed(pixels: np.ndarray, spec: Input) -> np.ndarray:
+    assert spec.pixels is not None
+    return prepare(to_image(pixels), replace(spec, pixels=replace(spec.pixels, fit="stretch", resize=None)))

@@ -5,7 +5,6 @@ import math
 import os
 import pickle
 import re
-import shutil
 import tempfile
 import weakref
 import zipfile
@@ -21,6 +20,11 @@ import numpy as np
 
 from qcompile.quantizer.errors import UserError
 
+MAX_UNPACKED_BYTES = 16 << 30
+
+_TOO_LARGE = (
+    f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB; save it as .npy, which is read in place"
+)
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _IDX_IMAGES = re.compile(r"images([-.])idx3")
 _CIFAR_BATCH = re.compile(r"(data_batch_\d|test_batch)(\.bin)?")
@@ -43,14 +47,15 @@ def in_memory(array: np.ndarray) -> Stored:
     return Stored(array.shape, array.dtype, lambda: array)
 
 
-def mapped(file: IO[bytes], dtype: np.dtype, shape: tuple[int, ...], fortran: bool = False) -> Stored:
-    """The array that starts at the file's position. The file is closed when the result is dropped."""
-    offset = file.tell()
-    if os.fstat(file.fileno()).st_size - offset < math.prod(shape) * dtype.itemsize:
+def mapped(
+    file: Path | IO[bytes], dtype: np.dtype, shape: tuple[int, ...], offset: int = 0, fortran: bool = False
+) -> Stored:
+    """The array at `offset` in a file. A path is open only while in use, as there may be thousands."""
+    size_bytes = os.stat(file if isinstance(file, Path) else file.fileno()).st_size
+    if size_bytes - offset < math.prod(shape) * dtype.itemsize:
         raise EOFError("it is cut short")
     view = partial(np.memmap, file, dtype, "r", offset, shape, "F" if fortran else "C")
-    weakref.finalize(view, file.close)
-    return Stored(shape, dtype, view if math.prod(shape) else lambda: np.empty(shape, dtype))
+    return Stored(shape, dtype, view if math.prod(shape) else partial(np.empty, shape, dtype))
 
 
 def is_idx_images(path: Path) -> bool:
@@ -70,7 +75,7 @@ def open_arrays(path: Path) -> Arrays:
                 members = [name for name in archive.namelist() if name.endswith(".npy")]
             return {name.removesuffix(".npy"): partial(_npz_member, path, name) for name in members}
         if path.suffix.lower() == ".npy":
-            stored = _npy(path.open("rb"))
+            stored = _npy(path)
             return {"": lambda: stored}
         if _CIFAR_BATCH.fullmatch(path.name):
             pixels, labels = _cifar(path)
@@ -97,36 +102,54 @@ def _reading(path: Path) -> Iterator[None]:
         raise UserError(f"cannot read the array file {path}: {error}") from None
 
 
-def _unpacked(packed: IO[bytes] | gzip.GzipFile) -> IO[bytes]:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - `mapped` closes it
-    with packed:
-        shutil.copyfileobj(packed, file)
-    file.seek(0)
-    return file
+def _unpacked(packed: IO[bytes] | gzip.GzipFile, read: Callable[[Path], Stored]) -> Stored:
+    """What `read` makes of a temporary copy, which is removed when the result is dropped."""
+    descriptor, name = tempfile.mkstemp(prefix="qcompile-")
+    try:
+        with packed, open(descriptor, "wb") as file:
+            while piece := packed.read(1 << 20):
+                if file.tell() >= MAX_UNPACKED_BYTES:
+                    raise ValueError(_TOO_LARGE)
+                file.write(piece)
+        stored = read(Path(name))
+    except BaseException:
+        os.unlink(name)
+        raise
+    weakref.finalize(stored.view, Path(name).unlink, missing_ok=True)
+    return stored
 
 
-def _npy(file: IO[bytes]) -> Stored:
+def _npy(path: Path) -> Stored:
     npy = np.lib.format
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran, dtype = read_header(file)
-    if dtype.hasobject:
-        raise ValueError("it holds Python objects; save a plain array made by numpy.stack")
-    return mapped(file, dtype, shape, fortran)
+    with path.open("rb") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        shape, fortran, dtype = (
+            npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        )(file)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects; save a plain array made by numpy.stack")
+        return mapped(path, dtype, shape, file.tell(), fortran)
 
 
 def _npz_member(path: Path, member: str) -> Stored:
     with _reading(path), zipfile.ZipFile(path) as archive:
-        return _npy(_unpacked(archive.open(member)))
+        if archive.getinfo(member).file_size > MAX_UNPACKED_BYTES:
+            raise ValueError(_TOO_LARGE)
+        return _unpacked(archive.open(member), _npy)
 
 
-def _idx(path: Path) -> Stored:
-    with _reading(path):
-        file = _unpacked(gzip.open(path)) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
+def _plain_idx(path: Path) -> Stored:
+    with path.open("rb") as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _IDX_TYPES:
             raise ValueError("it is not in the idx format")
         shape = tuple(np.frombuffer(file.read(4 * magic[3]), ">u4").tolist())
-        return mapped(file, np.dtype(_IDX_TYPES[magic[2]]), shape)
+        return mapped(path, np.dtype(_IDX_TYPES[magic[2]]), shape, file.tell())
+
+
+def _idx(path: Path) -> Stored:
+    with _reading(path):
+        return _unpacked(gzip.open(path), _plain_idx) if path.suffix == ".gz" else _plain_idx(path)
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -157,7 +180,7 @@ class Spool:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - `mapped` closes it
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the rows do
         self._count = 0
         self._empty: np.ndarray | None = None
 
@@ -172,5 +195,7 @@ class Spool:
     def finish(self) -> Stored:
         if self._empty is None:
             raise UserError(f"{self._name} yields no samples")
-        self._file.seek(0)
-        return mapped(self._file, self._empty.dtype, (self._count, *self._empty.shape[1:]))
+        self._file.flush()
+        stored = mapped(self._file, self._empty.dtype, (self._count, *self._empty.shape[1:]))
+        weakref.finalize(stored.view, self._file.close)
+        return stored

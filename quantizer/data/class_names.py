@@ -41,7 +41,7 @@ def _structured(path: Path, text: str) -> list[Row]:
         content = dict(enumerate(content))
     if not isinstance(content, dict):
         raise UserError(f"{path} is not a list of class names, or a map between numbers and names")
-    rows = []
+    rows: list[Row] = []
     for key, value in content.items():
         values = value if isinstance(value, list) else [value]
         if not all(isinstance(part, str) for part in values):

@@ -34,6 +34,7 @@ class Dataset:
     labels: np.ndarray | None = None  # int64 class indices
     paths: tuple[Path, ...] | None = None  # set when each sample is an image file
     notes: tuple[str, ...] = ()  # what the user should know about how the data was read
+    frame_size: tuple[int, int] | None = None  # (width, height) of every picture, if they are a video's
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,6 +45,13 @@ class Dataset:
 
     def picture(self, index: int) -> Image.Image | None:
         return self.source.picture(int(self.rows[index]))
+
+    def picture_size(self, index: int) -> tuple[int, int] | None:
+        """(width, height)."""
+        if self.frame_size:
+            return self.frame_size
+        picture = self.picture(index)
+        return picture.size if picture else None
 
     def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
         chosen = np.asarray(indices, dtype=np.int64)

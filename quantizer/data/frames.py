@@ -1,21 +1,34 @@
 """Video: YUV420 frames made from pictures, and pictures from video files."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from qcompile.quantizer.data.images import LETTERBOX_GREY, Fit, fit_image, image_shape, plan_fit
+from qcompile.quantizer.data.images import (
+    LETTERBOX_GREY,
+    MAX_IMAGE_PIXELS,
+    Fit,
+    fit_image,
+    image_shape,
+    plan_fit,
+)
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Input, Pair, Pixels, Video
 from qcompile.quantizer.video import chroma_stride_bytes
 
 VIDEO_SUFFIXES = frozenset({".avi", ".h264", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".ts", ".webm", ".y4m"})
 RAW_SUFFIXES = frozenset({".i420", ".nv12", ".yuv"})
+FIRST_HD_HEIGHT = 720
 
+_CURSORS = 3
+_UNSPECIFIED_MATRIX = 2  # FFmpeg's number for it
 _RED_AND_BLUE_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 
 
@@ -96,8 +109,17 @@ def import_av() -> ModuleType:
     return av
 
 
+@dataclass
+class _Cursor:
+    """A decoder, and the frame that it last gave."""
+
+    frames: Iterator
+    position: int = -1
+    frame: Any = None
+
+
 class VideoFile:
-    """The frames of a video file. Reading them in order decodes each once."""
+    """The frames of a video file. A pass through them in order decodes each once, even if passes overlap."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -107,28 +129,46 @@ class VideoFile:
                 if not container.streams.video:
                     raise UserError(f"{path} holds no video")
                 stream = container.streams.video[0]
+                if stream.codec_context.width * stream.codec_context.height > MAX_IMAGE_PIXELS:
+                    raise UserError(f"{path} has frames of more than {MAX_IMAGE_PIXELS:,} pixels")
                 self.frames_per_second = stream.average_rate or stream.guessed_rate or 30
                 self.count = sum(
                     1 for packet in container.demux(stream) if packet.size and not packet.is_discard
                 )
         except self._av.FFmpegError as error:
             raise UserError(f"cannot read the video {path}: {error.strerror}") from None
-        self._frames = self._decode()
-        self._position = -1
+        self._cursors: deque[_Cursor] = deque(maxlen=_CURSORS)
+        self._lock = threading.Lock()
+        self.size = self._picture(0).size
 
     def _decode(self) -> Iterator:
         with self._av.open(str(self._path)) as container:
             yield from container.decode(video=0)
 
-    def __call__(self, index: int) -> Image.Image:
-        if index < self._position:
-            self._frames, self._position = self._decode(), -1
+    def _frame(self, index: int) -> Any:
+        behind = [cursor for cursor in self._cursors if cursor.position <= index]
+        if not behind:
+            behind = [_Cursor(self._decode())]
+            self._cursors.extend(behind)
+        cursor = max(behind, key=lambda cursor: cursor.position)
         try:
-            while self._position < index:
-                self._frame = next(self._frames)
-                self._position += 1
+            while cursor.position < index:
+                cursor.frame = next(cursor.frames)
+                cursor.position += 1
         except (StopIteration, self._av.FFmpegError):
-            raise UserError(f"{self._path} is damaged at frame {self._position + 1}") from None
-        picture = self._frame.to_image()
+            raise UserError(f"{self._path} is damaged at frame {cursor.position + 1}") from None
+        return cursor.frame
+
+    def _picture(self, index: int) -> Image.Image:
+        with self._lock:
+            frame = self._frame(index)
+            # Players take HD video that names no matrix to be BT.709, where FFmpeg would take BT.601.
+            is_plain_hd = frame.colorspace == _UNSPECIFIED_MATRIX and frame.height >= FIRST_HD_HEIGHT
+            rgb = frame.reformat(format="rgb24", src_colorspace="ITU709" if is_plain_hd else None)
+        picture = Image.fromarray(rgb.to_ndarray())
         # Phones store portrait video on its side.
-        return picture.rotate(self._frame.rotation, expand=True) if self._frame.rotation else picture
+        return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+
+    def __call__(self, index: int) -> Image.Image:
+        picture = self._picture(index)
+        return picture if picture.size == self.size else picture.resize(self.size)

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +32,14 @@ def image_shape(spec: Input) -> tuple[int, int, int]:
 
 def find_images(folder: Path) -> list[Path]:
     """Every image under `folder`, in name order, without what file managers and archivers leave behind."""
-    found = []
+    return list(_walk(folder))
+
+
+def holds_images(folder: Path) -> bool:
+    return any(_walk(folder))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -40,12 +48,9 @@ def find_images(folder: Path) -> list[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir")))
-        found += [
-            Path(parent, name)
-            for name in sorted(files)
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
-        ]
-    return found
+        for name in sorted(files):
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES:
+                yield Path(parent, name)
 
 
 def read_image(path: Path, keep_alpha: bool = False) -> Image.Image:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from qcompile.quantizer.video import frame_bytes
 MAX_SAMPLES = 2_000_000
 
 _LABEL_KEYS = ("labels", "label", "y", "targets", "target", "fine_labels")
-_SIDE_KEYS = (*_LABEL_KEYS, "names", "filenames", "classes")
+SIDE_KEYS = (*_LABEL_KEYS, "names", "filenames", "classes")
 
 Labels = bool | str | os.PathLike | Sequence[int] | np.ndarray
 
@@ -64,35 +63,13 @@ def open_dataset(
     return dataset
 
 
-def holds_floats(source: Any) -> bool:
-    """Whether `source` starts with float arrays, as opposed to pictures. It takes an item of an iterator."""
-    if isinstance(source, str | os.PathLike):
-        path = Path(re.sub(r"(?<=\.npz):.*", "", os.fspath(source))).expanduser()
-        files = [
-            file
-            for file in (sorted(path.iterdir()) if path.is_dir() else [path])
-            if arrays.is_array_file(file)
-        ]
-        if not files or not files[0].is_file() or images.find_images(path):
-            return False
-        members = arrays.open_arrays(files[0])
-        return any(members[name]().dtype.kind == "f" for name in members if name.lower() not in _SIDE_KEYS)
-    if hasattr(source, "shape"):
-        return _as_array(source[:1]).dtype.kind == "f"
-    if isinstance(source, Mapping):
-        return any(
-            holds_floats(value) for name, value in source.items() if str(name).lower() not in _SIDE_KEYS
-        )
-    return _is_iterable(source) and any(map(holds_floats, islice(source, 1)))
-
-
-def _is_iterable(source: Any) -> bool:
+def is_iterable(source: Any) -> bool:
     return isinstance(source, Iterable) or hasattr(source, "__getitem__")  # a torch Dataset has only that
 
 
 def _read_labels(labels: Any, count: int, classes: Classes) -> np.ndarray:
     if not isinstance(labels, str | os.PathLike):
-        return labelling.from_array(_as_array(labels), count, classes, "the labels")
+        return labelling.from_array(as_array(labels), count, classes, "the labels")
     path = Path(labels)
     if path.is_file() and arrays.is_array_file(path):
         members = arrays.open_arrays(path)
@@ -113,23 +90,30 @@ def _open_paths(
     return concatenate([_open_path(path, inputs, labels is True, classes) for path in paths])
 
 
+def split_member(path: Path) -> tuple[Path, str | None]:
+    """A path that exists, and the array that `data.npz:NAME` picks from it."""
+    if path.exists():
+        return path, None
+    archive, _, key = str(path).partition(".npz:")
+    if key and Path(archive + ".npz").is_file():
+        return Path(archive + ".npz"), key
+    raise UserError(f"{path} does not exist")
+
+
 def _open_path(path: Path, inputs: tuple[Input, ...], labels: Labels, classes: Classes) -> Dataset:
+    path, key = split_member(path)
     suffix = path.suffix.lower()
-    if not path.exists():
-        archive, _, key = str(path).partition(".npz:")
-        if key and Path(archive + ".npz").is_file():
-            return _open_array_file(Path(archive + ".npz"), inputs, labels is True, classes, key)
-        raise UserError(f"{path} does not exist")
     if path.is_dir():
         return _open_folder(path, inputs, labels, classes)
     if arrays.is_array_file(path):
-        return _open_array_file(path, inputs, labels is True, classes)
+        return _open_array_file(path, inputs, labels is True, classes, key)
     if suffix in LIST_SUFFIXES:
         return _open_list(path, inputs, labels, classes)
     if suffix in frames.VIDEO_SUFFIXES:
         video = frames.VideoFile(path)
         pictures = Pictures(_image_input(inputs, path), video, in_order=True)
-        return Dataset(inputs, pictures, np.arange(video.count), _numbered(path.name, video.count))
+        names = _numbered(path.name, video.count)
+        return Dataset(inputs, pictures, np.arange(video.count), names, frame_size=video.size)
     if suffix in frames.RAW_SUFFIXES:
         return _open_raw_video(path, inputs)
     return _image_files([path], [str(path)], inputs)
@@ -169,7 +153,9 @@ def _folder_images(folder: Path, paths: Sequence[Path], inputs: tuple[Input, ...
 def _open_folder(folder: Path, inputs: tuple[Input, ...], labels: Labels, classes: Classes) -> Dataset:
     paths = images.find_images(folder)
     if not paths:
-        return _open_array_folder(folder, inputs, labels is True, classes)
+        return concatenate(
+            [_open_array_file(path, inputs, labels is True, classes) for path in array_files(folder)]
+        )
     dataset = _folder_images(folder, paths, inputs)
     if not (labels is True or isinstance(labels, str | os.PathLike)):
         return dataset
@@ -228,14 +214,16 @@ def _open_list(path: Path, inputs: tuple[Input, ...], labels: Labels, classes: C
     return dataset if labels is True else replace(dataset, labels=None)
 
 
-def _open_array_folder(folder: Path, inputs: tuple[Input, ...], labelled: bool, classes: Classes) -> Dataset:
+def array_files(folder: Path) -> list[Path]:
+    """The one set of samples in a folder that has no images."""
     found = [path for path in sorted(folder.iterdir()) if arrays.is_array_file(path) and path.name[0] != "."]
     if not found:
         raise UserError(f"{folder} holds no images and no array files")
     found = [path for path in found if arrays.is_idx_images(path)] or found
-    if len(found) > 1 and any(re.search("train|test|t10k|val|label", path.name) for path in found):
-        raise UserError(f"{folder} holds several sets: name one of {', '.join(path.name for path in found)}")
-    return concatenate([_open_array_file(path, inputs, labelled, classes) for path in found])
+    roles = {tuple(re.findall("train|test|t10k|val|label", path.name)) for path in found}
+    if len(roles) > 1:
+        raise UserError(f"{folder} holds several sets: name one of {', '.join(p.name for p in found[:8])}")
+    return found
 
 
 def _open_raw_video(path: Path, inputs: tuple[Input, ...]) -> Dataset:
@@ -250,8 +238,9 @@ def _open_raw_video(path: Path, inputs: tuple[Input, ...]) -> Dataset:
             f"{path} is not a whole number of {video.width}x{video.height} {video.layout.upper()} frames "
             f"of {frame_bytes(video):,} bytes"
         )
-    stored = arrays.mapped(path.open("rb"), np.dtype(np.uint8), (count, frame_bytes(video)))
-    return from_arrays({inputs[0].name: stored}, inputs, path.name)
+    stored = arrays.mapped(path, np.dtype(np.uint8), (count, frame_bytes(video)))
+    dataset = from_arrays({inputs[0].name: stored}, inputs, path.name)
+    return replace(dataset, frame_size=(video.width, video.height))
 
 
 def from_arrays(stored: Mapping[str, Stored], inputs: tuple[Input, ...], where: str) -> Dataset:
@@ -281,7 +270,7 @@ def _open_members(
         wanted = ", ".join(repr(spec.name) for spec in inputs)
         raise UserError(f"{where} needs an array for each of the inputs {wanted}, and has {listed}")
     else:
-        keys = [key] if key else [name for name in members if name.lower() not in _SIDE_KEYS]
+        keys = [key] if key else [name for name in members if name.lower() not in SIDE_KEYS]
         if len(keys) != 1 or keys[0] not in members:
             raise UserError(f"{where} has {listed}: say which holds the samples, as in {where}:NAME")
     dataset = from_arrays(
@@ -300,7 +289,7 @@ def _open_members(
     )
 
 
-def _as_array(value: Any) -> np.ndarray:
+def as_array(value: Any) -> np.ndarray:
     if not hasattr(value, "detach"):
         return np.asarray(value)
     tensor = value.detach().cpu()
@@ -313,16 +302,25 @@ def _open_objects(source: Any, inputs: tuple[Input, ...], labelled: bool, classe
     if isinstance(source, list | tuple) and source and all(isinstance(item, Image.Image) for item in source):
         pictures = Pictures(_image_input(inputs, "the list"), source.__getitem__, in_order=True)
         return Dataset(inputs, pictures, np.arange(len(source)), _numbered("image", len(source)))
+    if _is_labelled_pair(source, inputs):
+        source = {inputs[0].name: source[0], "labels": source[1]}
     if hasattr(source, "shape") and len(inputs) == 1:
         source = {inputs[0].name: source}
     if isinstance(source, Mapping):
-        members = {name: partial(arrays.in_memory, _as_array(value)) for name, value in source.items()}
+        members = {name: partial(arrays.in_memory, as_array(value)) for name, value in source.items()}
         return _open_members(members, inputs, labelled, classes, "the array", None)
-    if not _is_iterable(source):
+    if not is_iterable(source):
         raise UserError(
             f"cannot read data from a {type(source).__name__}: pass a path, an array or a DataLoader"
         )
     return _spool_batches(source, inputs, labelled, classes)
+
+
+def _is_labelled_pair(source: Any, inputs: tuple[Input, ...]) -> bool:
+    """`(samples, labels)`, as scikit-learn and Keras pass them."""
+    if not (isinstance(source, tuple) and len(source) == 2 and len(inputs) == 1):
+        return False
+    return hasattr(source[0], "shape") and np.ndim(source[1]) == 1 < len(source[0].shape)
 
 
 def _split_item(item: Any, inputs: tuple[Input, ...]) -> tuple[list[Any], Any]:
@@ -330,7 +328,7 @@ def _split_item(item: Any, inputs: tuple[Input, ...]) -> tuple[list[Any], Any]:
     if isinstance(item, Mapping):
         keys = [spec.name for spec in inputs]
         if not all(key in item for key in keys):
-            keys = [key for key in item if str(key).lower() not in _SIDE_KEYS]
+            keys = [key for key in item if str(key).lower() not in SIDE_KEYS]
         parts = [item[key] for key in keys]
         target = next((item[key] for key in _LABEL_KEYS if key in item and key not in keys), None)
     elif isinstance(item, list | tuple) and item and isinstance(item[0], list | tuple | Mapping):
@@ -350,20 +348,22 @@ def _spool_batches(loader: Iterable, inputs: tuple[Input, ...], labelled: bool, 
     """Reads a loader once, since it may shuffle or augment, and calibration makes several passes."""
     spools = {spec.name: Spool("the loader") for spec in inputs}
     found: list[np.ndarray] = []
-    count = 0
+    count = size_bytes = 0
     for item in loader:
         parts, target = _split_item(item, inputs)
         for spec, part in zip(inputs, parts, strict=True):
             if isinstance(part, Image.Image):
                 rows = frames.prepare(part, _image_input(inputs, "the loader"))[None]
             else:
-                column = Column(arrays.in_memory(_as_array(part)), spec, "a batch of the loader")
+                column = Column(arrays.in_memory(as_array(part)), spec, "a batch of the loader")
                 rows = column.read(np.arange(column.count))
             spools[spec.name].append(rows)
+            size_bytes += rows.nbytes
         count += len(rows)
-        if count > MAX_SAMPLES:
-            raise UserError(f"the loader yields more than {MAX_SAMPLES:,} samples: pass a part of it")
+        if count > MAX_SAMPLES or size_bytes > arrays.MAX_UNPACKED_BYTES:
+            most = f"{MAX_SAMPLES:,} samples or {arrays.MAX_UNPACKED_BYTES >> 30} GiB"
+            raise UserError(f"the loader yields more than {most}: pass a part of it")
         if labelled and target is not None:
-            found.append(labelling.from_array(_as_array(target), len(rows), classes, "a batch's target"))
+            found.append(labelling.from_array(as_array(target), len(rows), classes, "a batch's target"))
     dataset = from_arrays({name: spool.finish() for name, spool in spools.items()}, inputs, "sample")
     return replace(dataset, labels=np.concatenate(found) if sum(map(len, found)) == count else None)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from qcompile.compiler.targets import BOARDS, TARGETS
 
@@ -73,6 +73,10 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _path_or_none(text: str) -> Path | Literal[False]:
+    return False if text == "none" else _path(text)
+
+
 def _pin(text: str) -> tuple[str, str]:
     layer, _, precision = text.rpartition("=")
     if not layer or precision not in ("int8", "int16"):
@@ -119,7 +123,7 @@ def _add_model_options(parser: _Parser) -> None:
 def _add_scoring_options(group: Any) -> None:
     group.add_argument(
         "--labels",
-        type=lambda text: text != "none" and _path(text),
+        type=_path_or_none,
         metavar="PATH",
         help="a label list, COCO JSON, a YOLO folder, or none",
     )
@@ -149,7 +153,7 @@ def _main_job() -> _Parser:
     add("--calib", type=_path, nargs="+", metavar="DATA", help="to calibrate on (default: built-in photos)")
     add("--eval", type=_path, nargs="+", metavar="DATA", help="to score on, with labels if it has any")
     _add_scoring_options(group)
-    add("--classes", type=_path, metavar="FILE", help="class names, in the model's order")
+    add("--classes", type=_path_or_none, metavar="FILE", help="class names in order; none for an embedder")
     _add_model_options(parser)
 
     add = parser.add_argument_group("precision").add_argument
@@ -188,7 +192,7 @@ def _main_job() -> _Parser:
     add = parser.add_argument_group(
         "video input: the overlay converts and resizes YUV420 frames"
     ).add_argument
-    add("--video", type=_numbers(int, [2], 2), metavar="WxH", help="the frame size, up to 2560x1440")
+    add("--video", type=_numbers(int, [2], 2), metavar="WxH", help="the frame size, such as 1920x1080")
     add("--video-format", type=str.lower, choices=("nv12", "i420"), help="default: nv12")
     add("--video-stride", type=_number(int, 1), metavar="BYTES", help="from row to row (default: the width)")
     add("--video-matrix", type=str.lower, choices=("bt601", "bt709"), help="default: bt709 from 720 rows up")
@@ -238,7 +242,9 @@ def _eval(parser: _Parser) -> None:
 def _inspect(parser: _Parser) -> None:
     parser.add_argument("model", metavar="MODEL|DIR", help="a model file, or a compiled model")
     _add_target(parser, "zynq7045")
-    parser.add_argument("--disassemble", action="store_true", help="for DIR: list every instruction")
+    parser.add_argument(
+        "--disassemble", action="store_true", help="for DIR: list every instruction, not the first few"
+    )
     _add_model_options(parser)
 
 

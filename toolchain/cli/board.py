@@ -61,9 +61,7 @@ def overlay(arguments: Namespace) -> None:
         console.warn(
             f"{arguments.output / 'out'} is from an earlier build, and is out of date until you build again"
         )
-    console.field(
-        "Next", f"{console.command('cd', arguments.output)} && vivado -mode batch -source build.tcl"
-    )
+    console.next_command(f"{console.command('cd', arguments.output)} && vivado -mode batch -source build.tcl")
 
 
 def synth(arguments: Namespace) -> int:
@@ -102,7 +100,8 @@ def sd(arguments: Namespace) -> None:
     from qcompile.model import Settings
 
     # The firmware depends on the board, so by default it is the one that the models were compiled for.
-    boards = {arguments.board or Settings.load(folder).board for folder in arguments.folders} - {None}
+    named = (arguments.board or Settings.load(folder).board for folder in arguments.folders)
+    boards = {name for name in named if name}
     if len(boards) > 1 and len({BOARDS[name].target for name in boards if name in BOARDS}) == 1:
         raise UserError("the models were compiled for different boards: choose one with --board")
 

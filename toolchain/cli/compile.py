@@ -19,12 +19,10 @@ _PASSED_AS_THEY_ARE = (
 
 
 def main(arguments: Namespace) -> int:
-    find_board(
-        find_target(arguments.target), arguments.board
-    )  # a slip here should not wait for torch to load
+    find_board(find_target(arguments.target), arguments.board)  # refuses a slip at once
     output = arguments.output or _default_output(arguments.model, arguments.target)
     with console.progress() as progress:
-        progress("Starting", 0, 1)
+        progress("Loading the model", 0, 1)
         from qcompile.cli import scores
         from qcompile.compilation import compile
         from qcompile.task import DetectorHead
@@ -50,8 +48,8 @@ def main(arguments: Namespace) -> int:
     console.field("Wrote", f"{output}: sdcard/, report.html, report.json, model.qdq.onnx")
     for line in report.advice:
         console.field("Advice", line)
-    console.field(
-        "Next", console.command("qcompile", "run", output, *_an_input(arguments), "--on", "emulator")
+    console.next_command(
+        console.command("qcompile", "run", output, *_an_input(arguments), "--on", "emulator")
     )
     return scores.conclude(report.evaluation)
 
@@ -101,7 +99,7 @@ def _show_settings(report: "Report") -> None:
     )
     for line in report.inputs:
         console.field("Input", line)
-    if not report.built_in_calibration:
+    if not report.built_in_calibration:  # a note says so
         console.field("Calibration", f"{report.calibration_samples:,} of your samples")
     for note in report.notes:
         console.field("Note", note)

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from rich.text import Text
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPE_WIDTH = 400  # so that a table in a log or a pipe is never folded
 _LOG_INTERVAL_SECONDS = 10
+_TITLE_WIDTH = 13
 
 
 def _plain(text: object, style: str = "") -> Text:
@@ -46,8 +48,17 @@ def say_json(content: Any) -> None:
     print(json.dumps(content, indent=1, allow_nan=False))
 
 
-def field(title: str, text: str, style: str = "") -> None:
-    _Console().print(_plain(f"{title:<13}", "bold"), _plain(text, style), sep="", soft_wrap=True)
+def field(title: str, text: str, style: str = "", wrap: bool = True) -> None:
+    screen = _Console()
+    if wrap and sys.stdout.isatty():
+        width = max(screen.width - _TITLE_WIDTH, 40)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+        text = ("\n" + " " * _TITLE_WIDTH).join(lines)
+    screen.print(_plain(title.ljust(_TITLE_WIDTH), "bold"), _plain(text, style), sep="", soft_wrap=True)
+
+
+def next_command(line: str) -> None:
+    field("Next", line, wrap=False)
 
 
 def command(*words: object) -> str:

@@ -137,8 +137,7 @@ def _show(run: Run, uart: bool, brief: bool) -> None:
             ]
         details = details or ["no boxes"]
         lines += [f"{name}: {'; '.join(details)}"] if brief else [name, *(f"  {line}" for line in details)]
-    for line in lines:
-        console.say(line)
+    console.say_all(lines)
 
 
 def _describe(name: str, values: np.ndarray) -> str:

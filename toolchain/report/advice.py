@@ -30,16 +30,12 @@ def _on_testing(report: Report) -> list[str]:
 def _on_accuracy(report: Report) -> list[str]:
     advice = []
     saturated = max(report.layers, key=lambda layer: layer.saturated, default=None)
-    if report.built_in_calibration:
-        advice.append(
-            "For the best accuracy, give --calib a few hundred images like those the board will see."
-        )
-    elif saturated and saturated.saturated > _SATURATED_SHARE:
+    if saturated and saturated.saturated > _SATURATED_SHARE:
         advice.append(
             f"{saturated.saturated:.1%} of the values of {saturated.name} lie outside its range: "
             "give --calib more varied samples."
         )
-    elif report.calibration_samples < _FEW_CALIBRATION_SAMPLES:
+    elif not report.built_in_calibration and report.calibration_samples < _FEW_CALIBRATION_SAMPLES:
         advice.append(
             f"Calibration had only {report.calibration_samples} samples: give --calib a few hundred."
         )

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,7 +15,7 @@ from qcompile.compiler.estimate import Estimate
 from qcompile.quantizer.analysis import LayerAnalysis
 
 _BLUE, _ORANGE, _INK, _GRID = "#2563a8", "#d9730d", "#39424e", "#e3e7ec"
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "qcompile",
     "font.size": 10,

@@ -12,6 +12,7 @@ _NOTICEABLE_POINTS = 1.0
 _KL = (0.05, 1.0)
 _BOX_AGREEMENT = (0.8, 0.3)
 _SQNR_DB = (20.0, 3.0)
+_FAINT_NOISE_DB = 35.0
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,15 @@ def _grade(degraded: bool, collapsed: bool) -> Grade:
 
 def judge(evaluation: Evaluation) -> Verdict:
     """Labels decide where they can be trusted; otherwise, how far the outputs moved."""
+    sqnr_db = min(output.sqnr_db for output in evaluation.outputs)
     if evaluation.box_agreement is not None:
         grade = _grade(*(evaluation.box_agreement < bound for bound in _BOX_AGREEMENT))
         finding = f"Against FP32's boxes, mAP50 is {evaluation.box_agreement:.1%}"
-    elif evaluation.kl is not None:
-        grade = _grade(*(evaluation.kl > bound for bound in _KL))
+    elif evaluation.kl is not None and sqnr_db > _SQNR_DB[1]:
+        # The vector may be a regression's, whose large values turn a faint noise into much KL.
+        grade = _grade(*(evaluation.kl > bound and sqnr_db < _FAINT_NOISE_DB for bound in _KL))
         finding = f"{evaluation.agreement:.1%} of the answers are FP32's, and KL is {evaluation.kl:.2g}"
     else:
-        sqnr_db = min(output.sqnr_db for output in evaluation.outputs)
         grade = _grade(*(sqnr_db < bound for bound in _SQNR_DB))
         finding = f"The signal is {sqnr_db:.1f} dB above the quantization noise"
 
