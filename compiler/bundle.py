@@ -15,7 +15,6 @@ from qcompile.compiler.isa import Element, Region
 from qcompile.compiler.program import KnownAnswer, Placement, Program, Segment, Step
 from qcompile.compiler.records import (
     ARRAY_ALIGNMENT,
-    DATA_ALIGNMENT,
     ArrayRecord,
     AttributeRecord,
     FileHeader,
@@ -159,7 +158,8 @@ def plan_arena(program: Program) -> tuple[dict[str, int], int]:
 class _Writer:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.data = bytearray()
+        self.data = container.Data()
+        self.text, self.numbers, self.records = self.data.text, self.data.numbers, self.data.records
         self.shapes = {**program.arrays, **{name: value.shape for name, value in program.constants.items()}}
         self.array_index = {name: index for index, name in enumerate(self.shapes)}
         self.map_index = {name: index for index, name in enumerate(program.placements)}
@@ -191,23 +191,6 @@ class _Writer:
             record = KnownAnswerRecord(self.numbers(answer.checksums, "<u4"), answer.written_crc)
             sections[SectionType.KNOWN_ANSWER] = bytes(record)
         return {**sections, SectionType.DATA: bytes(self.data)}
-
-    def append(self, content: bytes, count: int) -> Span:
-        self.data += bytes(-len(self.data) % DATA_ALIGNMENT)
-        self.data += content
-        return Span(len(self.data) - len(content), count)
-
-    def text(self, text: str) -> Span:
-        encoded = text.encode(errors="replace")
-        return self.append(encoded + b"\0", len(encoded))
-
-    def numbers(self, values: Sequence[float] | np.ndarray, dtype: str) -> Span:
-        array = np.asarray(values, dtype)
-        return self.append(array.tobytes(), array.size)
-
-    def records(self, records: Iterable[Record]) -> Span:
-        parts = [bytes(record) for record in records]
-        return self.append(b"".join(parts), len(parts))
 
     def attributes(self, settings: Mapping[str, Any]) -> list[AttributeRecord]:
         records = []

@@ -1,18 +1,23 @@
 """The envelope that every model file shares: a header, a checksum and a table of typed sections."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import sizeof
+
+import numpy as np
 
 from qcompile.compiler.isa import ISA_VERSION
 from qcompile.compiler.records import (
+    DATA_ALIGNMENT,
     FORMAT_VERSION,
     SECTION_ALIGNMENT,
     FileHeader,
     Magic,
+    Record,
     SectionFlag,
     SectionRecord,
     SectionType,
+    Span,
 )
 from qcompile.compiler.targets import Target
 from qcompile.quantizer.errors import UserError
@@ -21,6 +26,27 @@ MAX_FILE_BYTES = (1 << 32) - 1  # FAT32's limit, and the header's
 
 _CHECKED_FROM = FileHeader.crc.offset + FileHeader.crc.size
 _OPTIONAL = (SectionType.DETECTION, SectionType.KNOWN_ANSWER)
+
+
+class Data(bytearray):
+    """A DATA section that is being written."""
+
+    def add(self, content: bytes, count: int) -> Span:
+        self.extend(bytes(-len(self) % DATA_ALIGNMENT))
+        self.extend(content)
+        return Span(len(self) - len(content), count)
+
+    def text(self, text: str) -> Span:
+        encoded = text.encode(errors="replace")
+        return self.add(encoded + b"\0", len(encoded))
+
+    def numbers(self, values: Sequence[float] | np.ndarray, dtype: str) -> Span:
+        array = np.asarray(values, dtype)
+        return self.add(array.tobytes(), array.size)
+
+    def records(self, records: Iterable[Record]) -> Span:
+        parts = [bytes(record) for record in records]
+        return self.add(b"".join(parts), len(parts))
 
 
 def pack(magic: Magic, target: Target, sections: Mapping[SectionType, bytes]) -> bytes:

@@ -25,6 +25,7 @@ class Magic(IntEnum):
     PROGRAM = _tag("QCPG")
     WEIGHTS = _tag("QCWT")
     INPUT = _tag("QCIN")
+    VIDEO = _tag("QCVD")
 
 
 class SectionType(IntEnum):
@@ -35,6 +36,7 @@ class SectionType(IntEnum):
     DETECTION = _tag("DETC")  # AttributeRecords
     KNOWN_ANSWER = _tag("KNOW")  # one KnownAnswerRecord
     FRAME = _tag("FRAM")  # one FrameRecord
+    FRAME_CHECKSUMS = _tag("FCRC")  # a uint32 CRC-32 for each frame of a raw video file
 
 
 class SectionFlag(IntEnum):
@@ -168,6 +170,7 @@ class FrameRecord(Record):
     _fields_ = (
         ("name", Span),
         ("inputs", Span),
+        *_words("number"),
         *((name, c_float) for name in ("x_scale", "x_offset", "y_scale", "y_offset")),
     )
 
@@ -175,7 +178,8 @@ class FrameRecord(Record):
 class OutputRecord(Record):
     """Leads the `elements` float32 values of an output in the file that the firmware writes.
 
-    `model_crc` is the `crc` of the program file, and `frame` counts that model's inputs from 0.
+    `model_crc` is the `crc` of the program file, and `frame` the `number` of an input file or the position
+    in a video, from 0.
     """
 
     _fields_ = _words("model_crc frame output elements")

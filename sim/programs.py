@@ -20,6 +20,7 @@ DEBIAN_PACKAGES = {
     "make": "make",
     "mcopy": "mtools",
     "mdir": "mtools",
+    "mmd": "mtools",
     "mformat": "mtools",
     "mkfs.vfat": "dosfstools",
     "qemu-system-aarch64": "qemu-system-arm",

@@ -50,7 +50,8 @@ typedef struct {
     size_t slot_bytes;
     uint32_t slots;
 
-    uint32_t frames, late_frames, switches;  // counted by qc_run_pipeline
+    // Set by qc_run_pipeline. A switch is the work of giving a slot to another model.
+    uint32_t frames, late_frames, longest_switch_us;
 } qc_pipeline;
 
 // Returns when the source ends or something fails. The overlay is then idle; stopping the source's DMA is

@@ -45,7 +45,8 @@ static const qc_section_record *section_table(const qc_file_header *file) {
 
 static bool is_known(uint32_t type) {
     return type == QC_SECTION_TYPE_MODEL || type == QC_SECTION_TYPE_DATA || type == QC_SECTION_TYPE_CODE ||
-           type == QC_SECTION_TYPE_WEIGHTS || type == QC_SECTION_TYPE_FRAME;
+           type == QC_SECTION_TYPE_WEIGHTS || type == QC_SECTION_TYPE_FRAME ||
+           type == QC_SECTION_TYPE_FRAME_CHECKSUMS;
 }
 
 static qc_status check_sections(const qc_file_header *file, const char *what) {

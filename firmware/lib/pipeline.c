@@ -14,7 +14,6 @@ typedef struct {
     slot slots[QC_PIPELINE_SLOTS];
     uint32_t offered, submitted, consumed;  // how many slots have passed each stage
     uint32_t serial, next_number;
-    const qc_model *model;
     uint64_t waiting_since_us;
     bool ended;
 } stream;
@@ -30,8 +29,11 @@ static qc_status offer(stream *run) {
     if (model->record->batch > QC_PIPELINE_BATCH)
         return qc_fail(QC_MISUSE, "the pipeline takes batches of up to %u frames", QC_PIPELINE_BATCH);
     if (next->job.model != model) {
+        uint64_t began_us = qc_port_microseconds();
         uint8_t *memory = (uint8_t *)pipeline->memory + (size_t)(next - run->slots) * pipeline->slot_bytes;
         QC_TRY(qc_job_init(&next->job, pipeline->device, model, memory, pipeline->slot_bytes));
+        uint32_t switch_us = (uint32_t)(qc_port_microseconds() - began_us);
+        pipeline->longest_switch_us = QC_MAX(pipeline->longest_switch_us, switch_us);
     }
     next->arrived = 0;
     for (uint32_t i = 0; i < model->record->batch; i++) {
@@ -50,8 +52,6 @@ static qc_status offer(stream *run) {
 
 static qc_status submit(stream *run, slot *full) {
     QC_TRY(qc_submit(&full->job, full->arrived));
-    run->pipeline->switches += run->model && run->model != full->job.model;
-    run->model = full->job.model;
     run->submitted++;
     return QC_OK;
 }
@@ -68,7 +68,7 @@ static qc_status receive(stream *run, bool *progressed) {
         return QC_OK;
     }
     if (state == QC_FRAME_FAILED)
-        return qc_fail(QC_IO, "the source failed at frame %u", run->next_number);
+        return qc_fail(QC_IO, "the source could not read frame %u", run->next_number);
     *progressed = true;
     run->ended = state == QC_FRAME_END;
     if (state == QC_FRAME_READY) {
@@ -115,7 +115,7 @@ qc_status qc_run_pipeline(qc_pipeline *pipeline) {
     if (pipeline->slots - 1 >= QC_PIPELINE_SLOTS)
         return qc_fail(QC_MISUSE, "the pipeline takes 1 to %u slots", QC_PIPELINE_SLOTS);
     stream run = {.pipeline = pipeline, .waiting_since_us = qc_port_microseconds()};
-    pipeline->frames = pipeline->late_frames = pipeline->switches = 0;
+    pipeline->frames = pipeline->late_frames = pipeline->longest_switch_us = 0;
     qc_status status = QC_OK;
     while (status == QC_OK && !(run.ended && run.consumed == run.submitted))
         status = step(&run);
