@@ -2,8 +2,11 @@
 
 from qcompile.sim.rtl import BenchOptions, Hostility
 from tests.differential.agreement import Case
+from tests.differential.networks import quantized, random_net
 from tests.draw import Draw
 from tests.graphs import random_graph, random_inputs
+
+LEAST_DB = {"int8": 20, "int16": 40}  # a layer that is wrong, and not merely rounded, gives under 15
 
 
 def random_case(seed, target, *, rtl=False, onnx=False, large_chance=0.2):
@@ -15,3 +18,12 @@ def random_case(seed, target, *, rtl=False, onnx=False, large_chance=0.2):
     inputs = random_inputs(graph, frames=draw.pick(batch, batch, batch + 1), seed=seed)
     options = BenchOptions(seed=seed, hostility=Hostility() if draw.chance(0.5) else None)
     return Case(graph, inputs, target, batch, options if rtl else None, onnx)
+
+
+def float_case(seed, target, *, rtl=False):
+    """A quantized random network, its precision, and the ratio of its FP32 output to its error."""
+    net, output, image = random_net(seed)
+    precision = "int16" if seed % 3 == 0 else "int8"
+    found = quantized(net, output, image=image, precision=precision)
+    case = Case(found.graph, found.inputs, target, rtl=BenchOptions(seed=seed) if rtl else None, onnx=True)
+    return case, precision, found.signal_to_noise_db

@@ -7,6 +7,7 @@ python -m tests.rtl.compare pools --first 7 --seeds 1 --list --waveform pools.vc
 
 import argparse
 import dataclasses
+import itertools
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -151,6 +152,22 @@ def check(stream, options=None, runs=1):
     return None
 
 
+def sweep(target, levels, seeds, options, keep_going=False):
+    """Prints each level's first difference, and says whether there was none at all."""
+    agreed = True
+    for level in levels:
+        checks = (
+            check(random_stream(level, seed, target), replace(options, seed=seed), 1 + seed % 2)
+            for seed in seeds
+        )
+        difference = next(filter(None, checks), None)
+        print(difference or f"{level}: {len(seeds)} streams agree", flush=True)
+        agreed &= difference is None
+        if not (agreed or keep_going):
+            break
+    return agreed
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -173,21 +190,11 @@ def main():
         waveform=arguments.waveform,
         build=Build(optimise=not arguments.quick_build),
     )
-    failed = False
-    for level in arguments.levels or [level for level in LEVELS if level != "video" or target.video]:
-        for seed in range(arguments.first, arguments.first + arguments.seeds):
-            stream = random_stream(level, seed, target)
-            if arguments.list:
-                print(*listing(stream).values(), sep="\n")
-            if difference := check(stream, replace(options, seed=seed), runs=1 + seed % 2):
-                print(difference)
-                failed = True
-                break
-        else:
-            print(f"{level}: {arguments.seeds} streams agree", flush=True)
-        if failed and not arguments.keep_going:
-            break
-    return int(failed)
+    levels = arguments.levels or [level for level in LEVELS if level != "video" or target.video]
+    seeds = range(arguments.first, arguments.first + arguments.seeds)
+    for level, seed in itertools.product(levels, seeds) if arguments.list else ():
+        print(f"{level} {seed}:", *listing(random_stream(level, seed, target)).values(), sep="\n")
+    return int(not sweep(target, levels, seeds, options, arguments.keep_going))
 
 
 if __name__ == "__main__":

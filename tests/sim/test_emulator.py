@@ -134,7 +134,10 @@ def test_sums_that_overflow_are_reported():
         (Fault.OUT_OF_REGION, [LOAD, replace(SPILL, region=Region.INPUT)]),
         (Fault.STALL, [LOAD, replace(SPILL, after_load=2)]),
         (Fault.STALL, [LOAD, isa.Weights(rows=66), replace(CONV, in_blocks=65)]),
-        (Fault.STALL, [isa.Weights(rows=64), *[WEIGHTS] * 17]),
+        (
+            Fault.STALL,
+            [isa.Weights(rows=64), *[WEIGHTS] * (isa.QUEUE_BYTES[isa.Engine.WEIGHTS] // WEIGHTS.BYTES + 1)],
+        ),
     ],
 )
 def test_what_the_chip_detects_names_its_instruction(fault, instructions):
