@@ -176,6 +176,9 @@ class LoadPixels(Transfer):
 
     The last word must take in the line's last pixel. With `pixels` 0, DDR is not read. `pad` has channel 0
     in its low byte; with `edge`, the line's first pixel leads and its last pixel follows instead.
+
+    It takes a cycle a pixel. A target with several lanes takes two RGB pixels a cycle if `pixels`, `lead`,
+    `first` and `every` are all even, without `edge` and not from video.
     """
 
     OPCODE, ENGINE, BYTES = 4, Engine.LOAD, 64
@@ -290,6 +293,9 @@ class Conv(Instruction):
     A group takes a cycle a step, but at least 4 a pass, and at least 8 when there is a finish. The operand
     takes a step per plane, and each block starts with 4 cycles for its parameters. An operand whose
     x and y steps are both 0 is read once for all lanes.
+
+    `pool_first` promises one pass of one step, with depthwise weights that are not negative. The result is
+    the same, but a target with several lanes then pools before it multiplies, at a cycle a place.
     """
 
     OPCODE, ENGINE, BYTES = 7, Engine.COMPUTE, 128
@@ -368,6 +374,8 @@ class Conv(Instruction):
     dst_y_step: int = words()
     dst_x_step: int = words()
     dst_plane_step: int = words()
+
+    pool_first: int = unsigned(1)
 
     @property
     def x_span(self) -> int:

@@ -48,7 +48,7 @@ module qc_access #(
     genvar n;
     generate
         for (n = 0; n < LANES; n = n + 1) begin : lane
-            reg [4:0]       bank_1, bank_2, bank_3, bank_4;
+            reg [4:0]       bank_4;
             reg [13:0]      index_1, index_2, index_3, index_4;
             reg [LANES-1:0] rivals, rivals_1;     // earlier lanes in the same bank
             reg [BITS-1:0]  turn, turn_2, turn_3;
@@ -69,12 +69,14 @@ module qc_access #(
             assign must_wait_2[n]      = turn_2 != 0;
             assign must_wait_more_3[n] = turn_3 >> 1 != 0;
             assign served_3[n]         = waiting_3[n] && turn_3 == 0;
-            assign banks_3[n]          = bank_3;
             assign indices_4[n]        = index_4;
+
+            qc_delay #(.WIDTH(5), .CYCLES(3)) bank_delay (
+                .clk(clk), .enable(go), .in(words[19*n +: 5]), .out(banks_3[n])
+            );
 
             always @(posedge clk) begin
                 if (go) begin
-                    {bank_3, bank_2, bank_1}    <= {bank_2, bank_1, words[19*n +: 5]};
                     {index_3, index_2, index_1} <= {index_2, index_1, base + (words[19*n+5 +: 14] & ring_mask)};
                     rivals_1 <= rivals;
                     turn_2   <= lanes_1[n] ? turn : 0;
@@ -82,7 +84,7 @@ module qc_access #(
                 end else if (turn_3 != 0) begin
                     turn_3 <= turn_3 - 1'b1;
                 end
-                {bank_4, index_4}   <= {bank_3, index_3};
+                {bank_4, index_4}   <= {banks_3[n], index_3};
                 lane_bank[5*n +: 5] <= bank_4;
             end
         end

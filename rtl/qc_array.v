@@ -1,8 +1,8 @@
 // A lane's 64 DSPs, on the doubled clock: 16 activations times a 16x16 matrix in every slow cycle.
 //
-// The weights come from qc_weight_phase, whose matrix is one slow cycle ahead of `activations`. The sums are
-// ready at the end of the fourth slow cycle after that one. Entry `4 * c + q` of each output is the sum over
-// inputs 4q to 4q + 3, for output channels 2c and 2c + 1 (in `upper_sums`, eight channels further on).
+// The weights come from qc_weight_phase, starting one fast cycle ahead of `activations`. The sums are ready at
+// the end of the fourth slow cycle after that one. Entry `4 * c + q` of each output is the sum over inputs
+// 4q to 4q + 3, for output channels 2c and 2c + 1 (in `upper_sums`, eight channels further on).
 `default_nettype none
 
 module qc_array (

@@ -5,23 +5,23 @@ module qc_bursts #(
     parameter BUS_BYTES   = 8,
     parameter EXTENT_BITS = 32
 ) (
-    input  wire        clk,
-    input  wire        clear,
+    input  wire                   clk,
+    input  wire                   clear,
 
-    input  wire [31:8] region_base,
-    input  wire [31:0] region_bytes,
+    input  wire [31:8]            region_base,
+    input  wire [31:0]            region_bytes,
 
-    input  wire        line_valid,
-    output wire        line_ready,     // also: idle
-    input  wire [31:0] line_offset,
+    input  wire                   line_valid,
+    output wire                   line_ready,     // also: idle
+    input  wire [31:0]            line_offset,
     input  wire [EXTENT_BITS-1:0] line_extent,    // its bytes, less one
 
-    output wire        burst_valid,
-    input  wire        burst_ready,
-    output reg  [31:0] burst_address,
-    output reg  [3:0]  burst_length,
+    output wire                   burst_valid,
+    input  wire                   burst_ready,
+    output reg  [31:0]            burst_address,
+    output reg  [3:0]             burst_length,
 
-    output wire        out_of_region
+    output wire                   out_of_region
 );
     localparam BEAT = $clog2(BUS_BYTES);
     localparam [2:0] IDLE = 0, COMPARE = 1, DECIDE = 2, CUT = 3, OFFER = 4, REFUSED = 5;

@@ -50,8 +50,13 @@ module qc_compute #(
     wire [15:0]     tap_x, tap_y;
     wire [18:0]     offset;
 
+    // With one lane there is no room for the comparators, and the pool follows the sum as any other does.
+    localparam POOLS_FIRST = LANES > 1 ? 1 : 0;
+
+    reg pool_first;
+
     qc_sequencer #(.LANES(LANES)) sequencer (
-        .clk(clk), .clear(clear), .instruction(instruction), .start(seeded), .go(go),
+        .clk(clk), .clear(clear), .instruction(instruction), .start(seeded), .go(go), .pool_first(pool_first),
         .weights_head(weights_head), .weights_tail(weights_tail), .group_written(group_written),
         .busy(busy), .lacks_weights(lacks_weights), .lacks_room(lacks_room),
         .step(sequenced), .last_lane(last_lane), .tap_x(tap_x), .tap_y(tap_y), .offset(offset)
@@ -88,10 +93,21 @@ module qc_compute #(
     // `steps[n]` is the step whose last word was asked of the banks n cycles ago.
     (* mem2reg *) reg [STEP-1:0] steps [1:11];
 
-    assign weights_row = steps[1][`QC_STEP_ROW];
+    // Weights that must reach several lanes start a cycle early, to spend it on the wires.
+    localparam EARLY = LANES > 1 ? 1 : 0;
+
+    wire [STEP-1:0] weighing = EARLY != 0 ? served : steps[1];
+    wire [3:0]      weights_word;
+
+    assign weights_row = weighing[`QC_STEP_ROW];
+
+    qc_delay #(.WIDTH(4), .CYCLES(2)) word_delay (
+        .clk(clk), .enable(1'b1), .in(weighing[`QC_STEP_WORD]), .out(weights_word)
+    );
 
     (* max_fanout = 128 *) reg [7:0] pad_byte;
     (* max_fanout = 128 *) reg       recentre, accumulate, hand_over, empty, diagonal, adds_operand;
+    (* max_fanout = 128 *) reg       keep_any, keep_larger;
     (* max_fanout = 128 *) reg [1:0] operand_type, finish_mode;
     reg                              working, toggle;
 
@@ -105,9 +121,14 @@ module qc_compute #(
 
         pad_byte   <= steps[3][`QC_STEP_HIGH_PLANE] ? pad[15:8] : pad[7:0];
         recentre   <= steps[3][`QC_STEP_UNSIGNED];
-        accumulate <= steps[11][`QC_STEP_MULTIPLY];
+        accumulate <= steps[11][`QC_STEP_MULTIPLY] && !pool_first;
         hand_over  <= steps[11][`QC_STEP_PASS_END];
         empty      <= steps[11][`QC_STEP_PASS_END] || clear;
+
+        pool_first  <= POOLS_FIRST != 0 && instruction[`QC_CONV_POOL_FIRST];
+        keep_larger <= steps[3][`QC_STEP_MULTIPLY];
+        if (keep_larger) keep_any <= steps[4][`QC_STEP_GROUP_END];
+        if (!pool_first || !working) keep_any <= 1'b1;
 
         source_mask  <= ~(14'h3fff << instruction[`QC_CONV_SRC_RING]);
         operand_mask <= ~(14'h3fff << instruction[`QC_CONV_OPERAND_RING]);
@@ -135,13 +156,13 @@ module qc_compute #(
     wire [511:0]  parameters;
     wire [2047:0] matrix;
     wire [1023:0] half_matrix;
-    wire [3:0]    parameters_word = steps[4][`QC_STEP_WORD];
+    wire [3:0]    parameters_word = steps[4-EARLY][`QC_STEP_WORD];
 
     qc_matrix select (
-        .clk(clk), .diagonal(diagonal), .row(weights), .word(steps[3][`QC_STEP_WORD]),
+        .clk(clk), .diagonal(diagonal), .row(weights), .word(weights_word),
         .quarter(parameters), .matrix(matrix)
     );
-    qc_weight_phase phase (.clk2x(clk2x), .toggle(toggle), .matrix(matrix), .half(half_matrix));
+    qc_weight_phase #(.SPREADS(EARLY)) phase (.clk2x(clk2x), .toggle(toggle), .matrix(matrix), .half(half_matrix));
     qc_delay #(.WIDTH(LANES), .CYCLES(4)) padding_delay (
         .clk(clk), .enable(1'b1), .in(served_padding), .out(padding_4)
     );
@@ -150,7 +171,7 @@ module qc_compute #(
 
     qc_post_control post_control (
         .clk(clk), .clear(clear), .finish_mode(finish_mode), .table_free(table_free),
-        .parameters_valid(steps[4][`QC_STEP_PARAMETERS]), .parameters_quad(parameters_word[3:2]),
+        .parameters_valid(steps[4-EARLY][`QC_STEP_PARAMETERS]), .parameters_quad(parameters_word[3:2]),
         .parameters(parameters), .entering(steps[5]), .summing(steps[11]),
         `QC_POST_CONNECTIONS
     );
@@ -170,9 +191,10 @@ module qc_compute #(
     genvar n;
     generate
         for (n = 0; n < LANES; n = n + 1) begin : lanes
-            qc_lane lane (
+            qc_lane #(.POOLS_FIRST(POOLS_FIRST)) lane (
                 .clk(clk), .clk2x(clk2x), .toggle(toggle), .word(read_data[128*n +: 128]), .padding(padding_4[n]),
                 .pad_byte(pad_byte), .recentre(recentre), .weights(half_matrix),
+                .keep_any(keep_any), .keep_larger(keep_larger),
                 .accumulate(accumulate), .hand_over(hand_over), .empty(empty),
                 .adds_operand(adds_operand), .operand_type(operand_type), .finish_mode(finish_mode),
                 .table_slot(instruction[`QC_CONV_TABLE_SLOT]),

@@ -64,7 +64,8 @@ module qc_dsp_chain (
             );
 `else
             reg  [33:0] partial;
-            wire [33:0] pair    = {{9{high[7]}}, high, 17'd0} + {{26{low[7]}}, low};
+            // `(high << 17) + low`, both signed, in the form that simulates fastest.
+            wire [33:0] pair    = {9'd0, high ^ 8'h80, 9'd0, low ^ 8'h80} - 34'h100_0080;
             wire [33:0] product = pair * {{26{activation[7]}}, activation};
 
             if (n == 0) begin : first

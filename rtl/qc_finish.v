@@ -46,7 +46,8 @@ module qc_finish (
     end
 
     qc_twin_multiply multiply (
-        .clk2x(clk2x), .toggle(toggle), .lefts(lefts_5), .rights(rights_5), .bases(knots_5), .totals(totals_7)
+        .clk2x(clk2x), .toggle(toggle), .lefts(lefts_5), .rights(rights_5),
+        .bases({knots_5[31:16], 7'd0, knots_5[15:0], 7'd0}), .totals(totals_7)
     );
 
     genvar n;

@@ -2,7 +2,9 @@
 `default_nettype none
 `include "qc_post.vh"
 
-module qc_lane (
+module qc_lane #(
+    parameter POOLS_FIRST = 0
+) (
     input  wire          clk,
     input  wire          clk2x,
     input  wire          toggle,
@@ -11,6 +13,8 @@ module qc_lane (
     input  wire          padding,
     input  wire [7:0]    pad_byte,
     input  wire          recentre,
+    input  wire          keep_any,      // low after the first place of a pool that comes before the array
+    input  wire          keep_larger,
     input  wire [1023:0] weights,
 
     // Eight cycles after `word`.
@@ -35,7 +39,17 @@ module qc_lane (
     wire [543:0] lower_sums, upper_sums;
     wire [31:0]  passes [0:15];
 
-    always @(posedge clk) activations <= (padding ? {16{pad_byte}} : word) ^ {16{recentre, 7'd0}};
+    wire [127:0] offered = (padding ? {16{pad_byte}} : word) ^ {16{recentre, 7'd0}};
+
+    function keeps(input signed [7:0] fresh, input signed [7:0] held);
+        keeps = POOLS_FIRST == 0 || keep_any || (keep_larger && fresh > held);
+    endfunction
+
+    integer i;
+    always @(posedge clk) begin
+        for (i = 0; i < 128; i = i + 8)
+            if (keeps(offered[i +: 8], activations[i +: 8])) activations[i +: 8] <= offered[i +: 8];
+    end
 
     qc_array array (
         .clk2x(clk2x), .activations(activations), .weights(weights),
@@ -45,29 +59,32 @@ module qc_lane (
     genvar o, q;
     generate
         for (o = 0; o < 16; o = o + 1) begin : output_channel
+            // Odd channels are signed high fields. Even ones are low fields, made unsigned by an offset of
+            // 2**16: four of those offsets invert the top bit of `step_sum`.
+            localparam [0:0] SIGNED = o % 2 == 1;
+
             for (q = 0; q < 4; q = q + 1) begin : quarter
                 localparam AT = 34 * (o % 8 / 2 * 4 + q) + o % 2 * 17;
 
-                // Even channels are low fields, which come offset by 2**16.
-                wire [16:0] field = (o < 8 ? lower_sums[AT +: 17] : upper_sums[AT +: 17]) ^ {o % 2 == 0, 16'd0};
-                reg  [16:0] sum;
+                reg  [16:0] field;
+                wire [17:0] sum = {SIGNED && field[16], field};
 
-                always @(posedge clk) sum <= field;
+                always @(posedge clk) field <= o < 8 ? lower_sums[AT +: 17] : upper_sums[AT +: 17];
             end
 
             reg [17:0] first_half, second_half;
             reg [18:0] step_sum;
             reg [31:0] running, pass;
 
-            wire [31:0] next = running + {{13{step_sum[18]}}, step_sum};
+            wire [31:0] next = running + {{14{step_sum[18] == SIGNED}}, step_sum[17:0]};
 
             always @(posedge clk) begin
                 if (hand_over) pass <= next;
                 if (empty) running <= 32'd0;
                 else if (accumulate) running <= next;
-                step_sum    <= {first_half[17], first_half} + {second_half[17], second_half};
-                first_half  <= {quarter[0].sum[16], quarter[0].sum} + {quarter[1].sum[16], quarter[1].sum};
-                second_half <= {quarter[2].sum[16], quarter[2].sum} + {quarter[3].sum[16], quarter[3].sum};
+                step_sum    <= {SIGNED && first_half[17], first_half} + {SIGNED && second_half[17], second_half};
+                first_half  <= quarter[0].sum + quarter[1].sum;
+                second_half <= quarter[2].sum + quarter[3].sum;
             end
 
             assign passes[o] = pass;

@@ -39,24 +39,36 @@ module qc_load #(
     output reg  [31:0]            table_data
 );
     // What the instruction asks for, decoded while it waits for its tokens.
-    reg        is_words, is_pixels, is_video, is_table, reads_lines;
-    reg [2:0]  region;
-    reg [1:0]  channels;
+    reg        is_words, is_pixels, is_video, is_table, reads_lines, paired;
+    reg [2:0]  region, channels;
     reg [15:0] pixels;
     reg [19:0] extent;
 
     wire [31:0] first_offset = is_table ? instruction[`QC_LOAD_TABLE_OFFSET]
                                         : instruction[`QC_TRANSFER_OFFSET];
 
+    // Where every count is even, two RGB pixels go as one of six bytes. One lane has no need, and no room.
+    localparam PAIRS      = LANES > 1 ? 1 : 0;
+    localparam PART_BYTES = PAIRS != 0 ? 8 : 4;
+
+    wire [15:0] line_pixels = instruction[`QC_LOAD_PIXELS_PIXELS];
+    wire [15:0] lead        = instruction[`QC_LOAD_PIXELS_LEAD];
+    wire [7:0]  first       = instruction[`QC_LOAD_PIXELS_FIRST];
+    wire [7:0]  every       = instruction[`QC_LOAD_PIXELS_EVERY];
+    wire        pairs       = PAIRS != 0 && instruction[7:0] == `QC_OP_LOAD_PIXELS
+                              && instruction[`QC_LOAD_PIXELS_CHANNELS] == 2'd2 && !instruction[`QC_LOAD_PIXELS_EDGE]
+                              && !line_pixels[0] && !lead[0] && first[0] && every[0];
+
     always @(posedge clk) begin
+        paired      <= pairs;
         is_words    <= instruction[7:0] == `QC_OP_LOAD;
         is_pixels   <= instruction[7:0] == `QC_OP_LOAD_PIXELS;
         is_video    <= instruction[7:0] == `QC_OP_LOAD_VIDEO && VIDEO != 0;
         is_table    <= instruction[7:0] == `QC_OP_LOAD_TABLE;
-        reads_lines <= is_words || is_table || (is_pixels && instruction[`QC_LOAD_PIXELS_PIXELS] != 0);
+        reads_lines <= is_words || is_table || (is_pixels && line_pixels != 0);
         region      <= is_table ? `QC_REGION_WEIGHTS : instruction[`QC_TRANSFER_REGION];
-        channels    <= is_table ? 2'd3 : instruction[`QC_LOAD_PIXELS_CHANNELS];
-        pixels      <= is_table ? 16'd512 : instruction[`QC_LOAD_PIXELS_PIXELS];
+        channels    <= is_table ? 3'd3 : paired ? 3'd5 : {1'b0, instruction[`QC_LOAD_PIXELS_CHANNELS]};
+        pixels      <= is_table ? 16'd512 : line_pixels >> paired;
         extent      <= is_table ? 20'd2047
                      : is_words ? {instruction[`QC_TRANSFER_LINE_WORDS], 4'hf}
                                 : {2'd0, instruction[`QC_LOAD_PIXELS_LINE_BYTES] - 18'd1};
@@ -149,9 +161,9 @@ module qc_load #(
         end
     endgenerate
 
-    wire        skew_valid, skew_taken, pixel_valid, pixel_last, window_takes;
-    wire [3:0]  skew;
-    wire [31:0] pixel;
+    wire                    skew_valid, skew_taken, unpacked_valid, unpacked_last, pixels_crowded;
+    wire [3:0]              skew;
+    wire [8*PART_BYTES-1:0] unpacked;
 
     qc_fifo #(.WIDTH(4), .DEPTH(32)) skews (
         .clk(clk), .clear(clear),
@@ -159,12 +171,12 @@ module qc_load #(
         .out_valid(skew_valid), .out_ready(skew_taken), .out_data(skew), .empty(), .half_full()
     );
 
-    qc_unpack #(.BUS_BYTES(BUS_BYTES)) unpack (
+    qc_unpack #(.BUS_BYTES(BUS_BYTES), .PART_BYTES(PART_BYTES)) unpack (
         .clk(clk), .clear(clear), .channels(channels),
         .line_valid(skew_valid), .line_ready(skew_taken), .line_skew(skew), .line_pixels(pixels),
         .beat_valid(head_valid), .beat_ready(unpack_takes), .beat_data(head),
-        .pixel_valid(pixel_valid), .pixel_ready(is_table ? table_free : window_takes),
-        .pixel_data(pixel), .pixel_last(pixel_last)
+        .pixel_valid(unpacked_valid), .pixel_ready(!pixels_crowded),
+        .pixel_data(unpacked), .pixel_last(unpacked_last)
     );
 
     wire        video_busy, video_valid, video_last;
@@ -178,7 +190,7 @@ module qc_load #(
                 .request_valid(video_request), .request_ready(request_ready),
                 .request_offset(video_offset), .request_extent(video_extent),
                 .beat_valid(head_valid), .beat_ready(video_takes), .beat_data(head),
-                .pixel_valid(video_valid), .pixel_ready(window_takes),
+                .pixels_crowded(pixels_crowded), .pixel_valid(video_valid),
                 .pixel_data(video_pixel), .pixel_last(video_last)
             );
         end else begin : without_video
@@ -187,15 +199,29 @@ module qc_load #(
         end
     endgenerate
 
+    // Pixels and table entries queue here, which keeps the banks' stalls away from the readers above.
+    localparam PIXEL_BITS = PAIRS != 0 ? 48 : 32;
+
+    wire                  pixel_valid, pixel_last, window_takes;
+    wire [PIXEL_BITS-1:0] pixel;
+
+    qc_fifo #(.WIDTH(PIXEL_BITS + 1), .DEPTH(32)) queued (
+        .clk(clk), .clear(clear), .in_valid((unpacked_valid && !pixels_crowded) || video_valid), .in_ready(),
+        .in_data({is_video ? video_last : unpacked_last, unpacked[PIXEL_BITS-1:24],
+                  is_video ? video_pixel : unpacked[23:0]}),
+        .out_valid(pixel_valid), .out_ready(is_table ? table_free : window_takes), .out_data({pixel_last, pixel}),
+        .empty(), .half_full(pixels_crowded)
+    );
+
     // Words into feature memory.
     reg          sliding, written;
     wire         window_valid;
     wire [127:0] window_word;
 
-    qc_window window (
-        .clk(clk), .enable(sliding), .instruction(instruction[511:0]),
-        .pixel_valid(pixel_valid || video_valid), .pixel_ready(window_takes),
-        .pixel_data(is_video ? {8'd0, video_pixel} : pixel), .pixel_last(is_video ? video_last : pixel_last),
+    qc_window #(.PAIRS(PAIRS)) window (
+        .clk(clk), .enable(sliding), .instruction(instruction[511:0]), .paired(paired),
+        .pixel_valid(pixel_valid), .pixel_ready(window_takes), .pixel_last(pixel_last),
+        .pixel_data({pixel[PIXEL_BITS-1 -: 16], pixel[31:0]}),
         .word_valid(window_valid), .word_ready(word_ready), .word_data(window_word)
     );
 
@@ -219,7 +245,7 @@ module qc_load #(
         end
 
         table_write <= is_table && pixel_valid && table_free;
-        table_data  <= pixel;
+        table_data  <= pixel[31:0];
         if (table_write) table_address <= table_address + 1'b1;
         if (start) table_address <= {instruction[`QC_LOAD_TABLE_SLOT], 9'd0};
 

@@ -36,7 +36,7 @@ module qc_queue #(
     wire             head_valid, head_last, empty;
     wire [63:0]      head_data;
 
-    // The queue may be a block RAM, whose output is too late to decide anything.
+    // The queue is a block RAM, whose output is too late to decide anything.
     wire accepting = state == FILL && !(taken && taken_last);
 
     qc_fifo #(.WIDTH(65), .DEPTH(QUEUE_BYTES / 8)) fifo (

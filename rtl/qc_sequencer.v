@@ -12,6 +12,7 @@ module qc_sequencer #(
     input  wire [1023:0]            instruction,
     input  wire                     start,
     input  wire                     go,
+    input  wire                     pool_first,      // then only a pool's last place makes a sum
 
     input  wire [12:0]              weights_head,
     input  wire [12:0]              weights_tail,
@@ -145,12 +146,13 @@ module qc_sequencer #(
             if (pass_end) begin
                 pass       <= next_pass;
                 rewinding  <= pass_rewinds[next_pass+2'd1];
-                pass_pause <= 2'd3;
+                pass_pause <= pool_first ? 2'd0 : 2'd3;
             end
-            if (sum_end) first_pool <= group_end;
+            if (sum_end) first_pool <= group_end || pool_first;
             if (group_end) begin
                 pixels_beyond <= pixels_beyond - LANES[26:0];
                 state         <= !last_group ? group_opening : last_block ? IDLE : PARAMETERS;
+                if (pool_first) finish_pause <= 3'd3;
                 if (instruction[`QC_CONV_FINISH] != `QC_FINISH_MODE_NONE) finish_pause <= 3'd7;
             end
         end
@@ -180,7 +182,7 @@ module qc_sequencer #(
         issued[`QC_STEP_PARAMETERS] = state == PARAMETERS;
         issued[`QC_STEP_OPERAND]    = state == OPERAND;
         issued[`QC_STEP_MULTIPLY]   = multiplying;
-        issued[`QC_STEP_PASS_END]   = pass_end;
+        issued[`QC_STEP_PASS_END]   = pool_first ? group_end : pass_end;
         issued[`QC_STEP_GROUP_END]  = group_end;
         issued[`QC_STEP_BLOCK_END]  = block_end;
         issued[`QC_STEP_FREES_ROW]  = stream && row_end && last_use;

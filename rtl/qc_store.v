@@ -32,7 +32,6 @@ module qc_store #(
     input  wire         bus_error
 );
     localparam READ_CYCLES = 5;
-    localparam [4:0] WRITABLE = 5'd1 << `QC_REGION_SCRATCH | 5'd1 << `QC_REGION_OUTPUT;
 
     wire [31:8] region_base;
     wire [31:0] region_bytes, line_offset, address;
@@ -52,7 +51,7 @@ module qc_store #(
     wire burst_ends = read && words_left == 3'd0;
     wire accept     = !reading || burst_ends;
 
-    qc_region #(.ALLOWED(WRITABLE)) lookup (
+    qc_region #(.WRITES(1)) lookup (
         .clk(clk), .bases(region_bases), .sizes(region_sizes), .region(instruction[`QC_TRANSFER_REGION]),
         .base(region_base), .bytes(region_bytes)
     );

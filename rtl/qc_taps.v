@@ -24,23 +24,23 @@ module qc_taps #(
 
     wire [18:0] in_at, kx_at, ky_at, px_at, py_at, source_at, operand_at;
 
-    qc_word_counter #(.BANKS(LANES)) in_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) in_counter (
         .clk(clk), .restart(start || in_end), .step(go && multiply),
         .first(19'd0), .stride(instruction[`QC_CONV_IN_BLOCK_STEP]), .address(in_at)
     );
-    qc_word_counter #(.BANKS(LANES)) kx_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) kx_counter (
         .clk(clk), .restart(start || kx_end), .step(in_end),
         .first(19'd0), .stride(instruction[`QC_CONV_TAP_X_STEP]), .address(kx_at)
     );
-    qc_word_counter #(.BANKS(LANES)) ky_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) ky_counter (
         .clk(clk), .restart(start || pass_end), .step(kx_end),
         .first(19'd0), .stride(instruction[`QC_CONV_TAP_Y_STEP]), .address(ky_at)
     );
-    qc_word_counter #(.BANKS(LANES)) px_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) px_counter (
         .clk(clk), .restart(start || px_end), .step(sum_end),
         .first(19'd0), .stride(instruction[`QC_CONV_POOL_X_STEP]), .address(px_at)
     );
-    qc_word_counter #(.BANKS(LANES)) py_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) py_counter (
         .clk(clk), .restart(start || group_end), .step(px_end),
         .first(19'd0), .stride(instruction[`QC_CONV_POOL_Y_STEP]), .address(py_at)
     );

@@ -38,7 +38,7 @@ module qc_transfer_words #(
         .clk(clk), .restart(start), .step(row_end), .limit(instruction[`QC_TRANSFER_ROWS]), .last(last_row)
     );
 
-    qc_word_counter #(.BANKS(LANES)) block_counter (
+    qc_word_counter #(.BANKS(LANES), .FROM_ZERO(1)) block_counter (
         .clk(clk), .restart(start || row_end), .step(line_end),
         .first(19'd0), .stride(instruction[`QC_TRANSFER_BLOCK_STEP]), .address(block_offset)
     );

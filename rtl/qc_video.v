@@ -22,8 +22,8 @@ module qc_video #(
     output wire                   beat_ready,
     input  wire [8*BUS_BYTES-1:0] beat_data,
 
+    input  wire                   pixels_crowded,  // up to ten more pixels follow
     output wire                   pixel_valid,
-    input  wire                   pixel_ready,
     output wire [23:0]            pixel_data,
     output wire                   pixel_last
 );
@@ -105,7 +105,7 @@ module qc_video #(
     end
 
     // The window. Past the last column it moves once more, keeping that column.
-    wire        move_valid, move_rest, move_border, move_last, move_still, moves_empty, pixels_crowded;
+    wire        move_valid, move_rest, move_border, move_last, move_still, moves_empty;
     wire [12:0] move_columns;
     wire [7:0]  move_fraction;
     reg  [12:0] next_column;
@@ -141,7 +141,7 @@ module qc_video #(
 
     wire [29:0] yuv;
     wire [23:0] rgb;
-    wire        made, made_border, made_last;
+    wire        border;
 
     genvar c;
     generate
@@ -159,14 +159,10 @@ module qc_video #(
     );
     qc_delay #(.WIDTH(3), .CYCLES(9)) pixel_delay (
         .clk(clk), .enable(1'b1), .in({move_done && !move_rest, move_border, move_last}),
-        .out({made, made_border, made_last})
+        .out({pixel_valid, border, pixel_last})
     );
-    qc_fifo #(.WIDTH(25), .DEPTH(32)) pixels (
-        .clk(clk), .clear(clear), .in_valid(made), .in_ready(),
-        .in_data({made_last, made_border ? {3{instruction[`QC_LOAD_VIDEO_BORDER]}} : rgb}),
-        .out_valid(pixel_valid), .out_ready(pixel_ready), .out_data({pixel_last, pixel_data}),
-        .empty(), .half_full(pixels_crowded)
-    );
+
+    assign pixel_data = border ? {3{instruction[`QC_LOAD_VIDEO_BORDER]}} : rgb;
 endmodule
 
 `default_nettype wire

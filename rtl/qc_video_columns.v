@@ -100,7 +100,7 @@ module qc_video_columns #(
                 .out_valid(head_valid), .out_ready(head_ready), .out_data(head), .empty(), .half_full()
             );
             qc_unpack #(.BUS_BYTES(BUS_BYTES)) unpack (
-                .clk(clk), .clear(clear), .channels({1'b0, s % 3 == 1 && interleaved}),
+                .clk(clk), .clear(clear), .channels({2'd0, s % 3 == 1 && interleaved}),
                 .line_valid(line_valid), .line_ready(line_ready), .line_skew(skew),
                 .line_pixels({7'd0, line_samples}),
                 .beat_valid(head_valid), .beat_ready(head_ready), .beat_data(head),

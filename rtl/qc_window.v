@@ -2,14 +2,17 @@
 `default_nettype none
 `include "qc_isa.vh"
 
-module qc_window (
+module qc_window #(
+    parameter PAIRS = 0
+) (
     input  wire         clk,
     input  wire         enable,        // low between instructions
     input  wire [511:0] instruction,
+    input  wire         paired,        // each step takes two RGB pixels
 
     input  wire         pixel_valid,
     output wire         pixel_ready,
-    input  wire [31:0]  pixel_data,
+    input  wire [47:0]  pixel_data,
     input  wire         pixel_last,
 
     output reg          word_valid,
@@ -18,7 +21,11 @@ module qc_window (
 );
     localparam [1:0] BEGIN = 0, LEAD = 1, BODY = 2, TRAIL = 3;
 
-    wire [15:0] lead = instruction[`QC_LOAD_PIXELS_LEAD];
+    wire        by_two = PAIRS != 0 && paired;
+    wire [15:0] lead   = instruction[`QC_LOAD_PIXELS_LEAD] >> by_two;
+    wire [7:0]  first  = instruction[`QC_LOAD_PIXELS_FIRST] >> by_two;
+    wire [7:0]  every  = instruction[`QC_LOAD_PIXELS_EVERY] >> by_two;
+    wire [31:0] pad    = instruction[`QC_LOAD_PIXELS_PAD];
 
     reg [1:0]  phase;
     reg        no_pixels, no_lead, repeat_edge;
@@ -26,7 +33,7 @@ module qc_window (
     reg [7:0]  until_word;
     reg        word_due, line_fresh;
     reg        next_valid, next_emits, next_fresh;
-    reg [31:0] next_pixel;
+    reg [47:0] next_pixel;
     wire       last_word;
 
     wire go          = !word_valid || word_ready;
@@ -45,7 +52,7 @@ module qc_window (
     wire [127:0] slid;
 
     qc_select #(.WIDTH(128)) slide (
-        .choices({next_pixel, kept[127:32], next_pixel[23:0], kept[127:24],
+        .choices({next_pixel[31:0], kept[127:32], next_pixel[23:0], kept[127:24],
                   next_pixel[15:0], kept[127:16], next_pixel[7:0], kept[127:8]}),
         .choice(instruction[`QC_LOAD_PIXELS_CHANNELS]), .chosen(slid)
     );
@@ -58,14 +65,14 @@ module qc_window (
         if (phase == BEGIN) begin
             phase      <= no_pixels ? TRAIL : no_lead ? BODY : LEAD;
             lead_left  <= lead;
-            until_word <= instruction[`QC_LOAD_PIXELS_FIRST];
-            word_due   <= instruction[`QC_LOAD_PIXELS_FIRST] == 0;
+            until_word <= first;
+            word_due   <= first == 0;
             line_fresh <= 1'b1;
         end
         if (step) begin
             lead_left  <= lead_left - 1'b1;
-            until_word <= word_due ? instruction[`QC_LOAD_PIXELS_EVERY] : until_word - 1'b1;
-            word_due   <= word_due ? instruction[`QC_LOAD_PIXELS_EVERY] == 0 : until_word == 8'd1;
+            until_word <= word_due ? every : until_word - 1'b1;
+            word_due   <= word_due ? every == 0 : until_word == 8'd1;
             line_fresh <= 1'b0;
             if (phase == LEAD && lead_left == 16'd1) phase <= BODY;
             if (phase == BODY && pixel_last) phase <= TRAIL;
@@ -74,15 +81,16 @@ module qc_window (
             next_emits <= word_due;
             next_fresh <= line_fresh;
             if (reads_input) next_pixel <= pixel_data;
-            else if (!repeat_edge) next_pixel <= instruction[`QC_LOAD_PIXELS_PAD];
+            else if (!repeat_edge) next_pixel <= {pad[23:8], by_two ? pad[7:0] : pad[31:24], pad[23:0]};
         end
 
         if (go) begin
             next_valid <= step;
             word_valid <= next_valid && next_emits;
         end
-        if (go && next_valid) word_data <= slid;
-        if (go && next_valid && next_fresh) word_data[95:0] <= 96'd0;
+        if (go && next_valid) word_data <= by_two ? {next_pixel, kept[127:48]} : slid;
+        if (go && next_valid && next_fresh) word_data[79:0] <= 80'd0;
+        if (go && next_valid && next_fresh && !by_two) word_data[95:80] <= 16'd0;
 
         if (!enable) begin
             phase      <= BEGIN;

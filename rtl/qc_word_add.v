@@ -12,14 +12,19 @@ module qc_word_add #(
     // Masking lets synthesis drop the bank bits that this configuration never sets.
     localparam MASK = (1 << $clog2(BANKS)) - 1;
 
-    wire [5:0] turns = {1'b0, a[4:0] & MASK[4:0]} + {1'b0, b[4:0] & MASK[4:0]};
-    wire       carry = turns >= BANKS[5:0];
+    wire [4:0] a_bank = a[4:0] & MASK[4:0];
+    wire [4:0] b_bank = b[4:0] & MASK[4:0];
 
-    // The carry picks between two finished sums, so the two additions do not run one after the other.
-    wire [INDEX_BITS-1:0] plain   = a[INDEX_BITS+4:5] + b[INDEX_BITS+4:5];
-    wire [INDEX_BITS-1:0] carried = a[INDEX_BITS+4:5] - ~b[INDEX_BITS+4:5];
+    // `a_bank + b_bank >= BANKS`, as a table: two levels of LUTs, where an adder and a comparator take four.
+    localparam [63:0] TOO_LARGE = ~64'd0 << BANKS;
 
-    assign sum = carry ? {carried, (turns[4:0] - BANKS[4:0]) & MASK[4:0]} : {plain, turns[4:0] & MASK[4:0]};
+    wire [63:0] too_large = TOO_LARGE >> b_bank;
+    wire        carry     = too_large[{1'b0, a_bank}];
+
+    wire [4:0]          bank  = a_bank + b_bank;
+    wire [INDEX_BITS:0] index = {a[INDEX_BITS+4:5], carry} + {b[INDEX_BITS+4:5], carry};
+
+    assign sum = {index[INDEX_BITS:1], (carry ? bank - BANKS[4:0] : bank) & MASK[4:0]};
 endmodule
 
 `default_nettype wire

@@ -20,7 +20,7 @@ install_package() {
     wanted="$PWD $(cksum < pyproject.toml)"
     if [ ! -f "$stamp" ] || [ "$(cat "$stamp")" != "$wanted" ]; then
         say "Installing qcompile into $prefix. With PyTorch, the first time takes some minutes."
-        python3 -m pip install --disable-pip-version-check --no-compile --editable ".[$1]" |
+        python3 -m pip install --disable-pip-version-check --editable ".[$1]" |
             sed -n '/^ *\(Downloading\|Installing collected\)/p'
         rm -f "$prefix"/.qcompile-*
         echo "$wanted" > "$stamp"

@@ -308,8 +308,10 @@ typedef struct {
     float x_offset;
     float y_scale;
     float y_offset;
+    float width;
+    float height;
 } qc_frame_record;
-static_assert(sizeof(qc_frame_record) == 36, "qc_frame_record has gaps");
+static_assert(sizeof(qc_frame_record) == 44, "qc_frame_record has gaps");
 
 typedef struct {
     uint32_t model_crc;
@@ -516,7 +518,8 @@ static_assert(sizeof(qc_output_record) == 16, "qc_output_record has gaps");
     X(dst_block_step, 728, 19, words) \
     X(dst_y_step, 747, 19, words) \
     X(dst_x_step, 766, 19, words) \
-    X(dst_plane_step, 785, 19, words)
+    X(dst_plane_step, 785, 19, words) \
+    X(pool_first, 804, 1, unsigned)
 
 #define QC_CHANNEL_PARAMETERS_BYTES 16u
 #define QC_CHANNEL_PARAMETERS_FIELDS(X) \
