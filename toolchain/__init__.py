@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from qcompile.card import Card, make_card
     from qcompile.compilation import Compilation, compile
     from qcompile.evaluation import Evaluation
     from qcompile.model import CompiledModel, load
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from qcompile.video_input import VideoInput
 
 __all__ = [
+    "Card",
     "Compilation",
     "CompiledModel",
     "DetectorHead",
@@ -30,9 +32,11 @@ __all__ = [
     "VideoInput",
     "compile",
     "load",
+    "make_card",
 ]
 
 _MODULES = {
+    "Card": "card",
     "Compilation": "compilation",
     "CompiledModel": "model",
     "DetectorHead": "task",
@@ -43,6 +47,7 @@ _MODULES = {
     "VideoInput": "video_input",
     "compile": "compilation",
     "load": "model",
+    "make_card": "card",
 }
 
 

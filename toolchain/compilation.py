@@ -120,11 +120,12 @@ def compile(
     if eval is not None:
         test_set = evaluation.open_test_set(eval, labels, inputs, known, detection is not None, limit)
 
+    progress("Calibrating", 0, 1)
     # These load torch, which takes seconds that a mistake above should not wait for.
     from qcompile.quantizer import export, storage
     from qcompile.quantizer.quantize import QuantizeOptions, quantize
     from qcompile.quantizer.reference import Reference
-    from qcompile.report import assembly, page
+    from qcompile.report import assembly, gallery, page
 
     def for_chip(integers: IntGraph) -> Compiled:
         return compile_graph(replace(integers, inputs=inputs), chip, chosen_board, batch)
@@ -160,10 +161,15 @@ def compile(
         scored=scored.dataset,
         notes=(*imported.notes, *task_notes),
     )
+    shown = page.render(
+        report,
+        gallery.thumbnails(scores, scored.dataset),
+        gallery.comparisons(scores, scored.dataset, program, *executors),
+    )
     with folder.replacing_folder(output) as staged:
         bundle.write(program, staged / bundle.CARD_FOLDER)
         (staged / files.REPORT_DATA).write_text(json.dumps(report.to_json(), indent=1, allow_nan=False))
-        (staged / files.REPORT_PAGE).write_bytes(page.render(report, scored.dataset).encode(errors="replace"))
+        (staged / files.REPORT_PAGE).write_bytes(shown.encode(errors="replace"))
         (staged / files.EXPORTED_MODEL).write_bytes(export.to_onnx(quantized.graph).SerializeToString())
         (staged / files.SETTINGS).parent.mkdir()
         Settings(chosen_board.name, known.count is not None, known.aliases, tuple(sorted(seen))).save(staged)

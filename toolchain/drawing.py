@@ -1,6 +1,5 @@
 """Answers drawn on the pictures they are about, and written as images or as a video."""
 
-import colorsys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
@@ -10,20 +9,22 @@ from PIL import Image, ImageDraw, ImageFont
 
 from qcompile.answers import Guess
 from qcompile.compiler.bundle import file_stem
+from qcompile.dense import class_colour
 from qcompile.folder import replacing_file, replacing_folder
 from qcompile.quantizer.data import Dataset, frames, images
 from qcompile.quantizer.errors import UserError
 
 _SMALLEST_SIDE = 224  # a smaller picture is enlarged, so that its caption fits
-_GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel keep neighbouring classes apart
 _CAPTION_LINES = 3
+_BITS_PER_PIXEL = 0.2  # of a video; the encoders' own default blurs the captions
 _STILL_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _CODECS = {".avi": "mpeg4", ".mkv": "h264", ".mov": "h264", ".mp4": "h264", ".webm": "libvpx-vp9"}
 
 Sink = Callable[[int, Image.Image], None]
 
 
-def draw(picture: Image.Image, guesses: Sequence[Guess]) -> Image.Image:
+def draw(picture: Image.Image, guesses: Sequence[Guess], box_scale: float = 1) -> Image.Image:
+    """`box_scale` is for a picture that has been resized since the boxes were found."""
     zoom = max(1, _SMALLEST_SIDE // max(picture.size))
     canvas = picture.convert("RGB").resize(
         (picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST
@@ -41,11 +42,9 @@ def draw(picture: Image.Image, guesses: Sequence[Guess]) -> Image.Image:
         pen.text((left, top + line_height / 2), text, fill="black", font=font, anchor="lm")
 
     for rank, guess in reversed(list(enumerate(guesses))):  # the best is drawn last, on top
-        colour = tuple(
-            round(255 * part) for part in colorsys.hsv_to_rgb(guess.index * _GOLDEN_RATIO % 1, 0.6, 1)
-        )
+        colour = class_colour(guess.index)
         if guess.box is not None:
-            x1, y1, x2, y2 = (zoom * edge for edge in guess.box)
+            x1, y1, x2, y2 = (zoom * box_scale * edge for edge in guess.box)
             pen.rectangle((x1, y1, max(x1, x2), max(y1, y2)), outline=colour, width=max(2, text_size // 6))
             tag(guess, x1, y1 - line_height, colour)
         elif rank < _CAPTION_LINES:
@@ -94,6 +93,7 @@ def _video_sink(path: Path, frames_per_second: Fraction | int) -> Iterator[Sink]
         def encode(index: int, picture: Image.Image) -> None:
             if index == 0:
                 codec.width, codec.height = (side + side % 2 for side in picture.size)
+                codec.bit_rate = round(codec.width * codec.height * frames_per_second * _BITS_PER_PIXEL)
             container.mux(
                 stream.encode(av.VideoFrame.from_image(picture.resize((codec.width, codec.height))))
             )

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ Progress = Callable[[str, int, int], None]
 Executor = Callable[[Batch], Mapping[str, np.ndarray]]
 
 MAX_CHANGED_ANSWERS = 20
+MAX_WORST_SAMPLES = 4
 _BATCH_BYTES = 16 << 20
 _LARGEST_BATCH = 512
 _SCORING_THRESHOLD = 0.001  # mAP needs the whole curve of precision against recall
@@ -64,6 +65,16 @@ class ChangedAnswer:
 
 
 @dataclass(frozen=True)
+class WorstSample:
+    """For a detector or a dense model, a sample whose output moved much."""
+
+    sample: int
+    name: str
+    finding: str
+    severity: float
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """A figure is None where the model or the data cannot give it."""
 
@@ -78,6 +89,7 @@ class Evaluation:
     kl: float | None = None
     changed_count: int = 0
     changed: tuple[ChangedAnswer, ...] = ()  # those that moved most
+    worst: tuple[WorstSample, ...] = ()
     map50: Change | None = None
     map50_95: Change | None = None
     box_agreement: float | None = None  # mAP50 with FP32's confident boxes as the labels
@@ -209,12 +221,36 @@ class _ClassScorer:
         )
 
 
+def _worst(samples: Iterable[WorstSample]) -> list[WorstSample]:
+    return heapq.nlargest(MAX_WORST_SAMPLES, samples, key=lambda sample: sample.severity)
+
+
+@dataclass
+class _SignalScorer:
+    output: str
+    dataset: Dataset
+    worst: list[WorstSample] = field(default_factory=list)
+
+    def add(self, indices: np.ndarray, expected: Batch, actual: Batch) -> None:
+        for row, index in enumerate(indices.tolist()):
+            sqnr_db = metrics.sqnr_db(
+                *(outputs[self.output][row : row + 1] for outputs in (expected, actual))
+            )
+            finding = f"signal to noise {sqnr_db:.1f} dB"
+            self.worst.append(WorstSample(index, self.dataset.names[index], finding, -sqnr_db))
+        self.worst = _worst(self.worst)
+
+    def finish(self, evaluation: Evaluation) -> Evaluation:
+        return replace(evaluation, worst=tuple(self.worst))
+
+
 @dataclass
 class _BoxScorer:
     detection: Detection
     test_set: TestSet
     against_fp32: list[average_precision.Matches] = field(default_factory=list)
     against_labels: list[list[average_precision.Matches]] = field(default_factory=list)  # FP32's, and ours
+    worst: list[WorstSample] = field(default_factory=list)
 
     def add(self, indices: np.ndarray, expected: Batch, actual: Batch) -> None:
         dataset, objects = self.test_set.dataset, self.test_set.objects
@@ -231,11 +267,20 @@ class _BoxScorer:
             ]
             sure = pair[0].take(np.flatnonzero(pair[0].scores > self.detection.score_threshold))
             as_labels = Objects(sure.corners, sure.classes, np.zeros(len(sure), bool))
-            self.against_fp32.append(average_precision.match(pair[1], as_labels))
+            matches = average_precision.match(pair[1], as_labels)
+            self.against_fp32.append(matches)
+            shown = matches.right[matches.scores > self.detection.score_threshold, 0]
+            lost, new = len(sure) - int(shown.sum()), int((~shown).sum())
+            if lost or new:
+                finding = f"{lost} of FP32's {len(sure)} boxes lost, {new} new"
+                self.worst = _worst(
+                    [*self.worst, WorstSample(index, dataset.names[index], finding, lost + new)]
+                )
             if objects is not None:
                 self.against_labels.append([average_precision.match(boxes, objects[index]) for boxes in pair])
 
     def finish(self, evaluation: Evaluation) -> Evaluation:
+        evaluation = replace(evaluation, worst=tuple(self.worst))
         if any(len(matches.object_classes) for matches in self.against_fp32):
             evaluation = replace(
                 evaluation, box_agreement=average_precision.Ranking(self.against_fp32).mean_precision()
@@ -269,11 +314,13 @@ def evaluate(
     If that is every sample, they are scored after all, and the result says that they were not held out.
     """
     dataset = test_set.dataset
-    scorer: _BoxScorer | _ClassScorer | None = None
+    scorer: _BoxScorer | _ClassScorer | _SignalScorer
     if program.detection is not None:
         scorer = _BoxScorer(program.detection, test_set)
     elif classes.count:
         scorer = _ClassScorer(program, dataset)
+    else:
+        scorer = _SignalScorer(program.outputs[0], dataset)
     closeness = {name: metrics.Closeness() for name in program.outputs}
     size = batch_size(program.inputs, [program.arrays[name] for name in program.outputs])
     batches = video_input.as_converted(dataset).batches(size)
@@ -303,8 +350,7 @@ def evaluate(
         for name in program.outputs:
             _check_finite(expected[name], actual[name], name, dataset, indices)
             closeness[name].add(expected[name], actual[name])
-        if scorer:
-            scorer.add(indices, expected, actual)
+        scorer.add(indices, expected, actual)
         samples += len(indices)
 
     if samples == 0:
@@ -320,7 +366,7 @@ def evaluate(
         for name, sums in closeness.items()
     )
     evaluation = Evaluation(samples, True, outputs, quantized_seconds, fp32_seconds, notes=tuple(notes))
-    return scorer.finish(evaluation) if scorer else evaluation
+    return scorer.finish(evaluation)
 
 
 def _check_finite(

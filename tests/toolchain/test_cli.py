@@ -118,7 +118,7 @@ def test_answers_are_drawn(cli, project, compiled, tmp_path):
 
 def test_inspect(cli, project, compiled):
     source = cli("inspect", project.root / "net.pt", "--input-shape", "1x3x32x32").out
-    assert re.search(r"Conv 3x3 stride 2x2 +overlay +8x16x16 +55,296", source)
+    assert re.search(r"Conv 3x3 stride 2x2 +8x16x16 +overlay +55,296", source)
     listing = cli("inspect", compiled, "--disassemble").out
     assert "WEIGHTS" in listing and "Conv" in listing
 

@@ -8,7 +8,7 @@ import qcompile
 from qcompile.answers import Guess
 from qcompile.evaluation import Change, ChangedAnswer, Evaluation, OutputScore
 from qcompile.quantizer.data import open_dataset
-from qcompile.report import page
+from qcompile.report import gallery, page
 from qcompile.report.verdict import judge
 from tests.samples import MEAN, STD
 
@@ -58,7 +58,8 @@ def test_names_stay_text(project, tmp_path):
         ),
         evaluation=replace(report.evaluation, changed=(answer,), changed_count=1),
     )
-    shown = Page(page.render(report, open_dataset(project.val, model.program.inputs)))
+    thumbnails = gallery.thumbnails(report.evaluation, open_dataset(project.val, model.program.inputs))
+    shown = Page(page.render(report, thumbnails, []))
     assert "script" not in shown.tags and HOSTILE in shown.text
     assert shown.tags.count("img") == 1
     assert "calibration samples, which are not a test" in shown.text

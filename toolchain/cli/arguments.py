@@ -257,6 +257,10 @@ def _sd(parser: _Parser) -> None:
     add("--input", type=_path, nargs="+", action="extend", default=[], metavar="DATA", help=_DATA)
     _add_board(parser)
     add("--frame-rate", type=_number(float, 0), default=0, metavar="FPS", help="play video at this rate")
+    add("--switch-frames", type=_number(int, 0), default=0, metavar="N", help="models take turns on a video")
+    add(
+        "--boot", choices=("emulator", "rtl"), nargs="?", const="emulator", help="then boot the image in QEMU"
+    )
     add("--check", action="store_true", help="compare each layer with the host's checksum")
     add("--arm-only", action="store_true", help="run on the ARM alone, with no bitstream")
     add("--compare-arm", action="store_true", help="run on both, and print the overlay's speed-up")

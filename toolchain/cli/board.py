@@ -2,9 +2,11 @@
 
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from qcompile.cli import console
-from qcompile.compiler.targets import BOARDS, TARGETS, find_board, find_target
+from qcompile.compiler.targets import BOARDS, TARGETS, Board, find_board, find_target
 from qcompile.quantizer.errors import UserError
 
 
@@ -95,10 +97,12 @@ def synth(arguments: Namespace) -> int:
     return int(bool(result.problems))
 
 
-def sd(arguments: Namespace) -> None:
+def sd(arguments: Namespace) -> int:
     from qcompile.card import make_card
     from qcompile.model import Settings
 
+    if arguments.boot and not arguments.image:
+        raise UserError("--boot needs --image")
     # The firmware depends on the board, so by default it is the one that the models were compiled for.
     named = (arguments.board or Settings.load(folder).board for folder in arguments.folders)
     boards = {name for name in named if name}
@@ -119,8 +123,26 @@ def sd(arguments: Namespace) -> None:
             arm_only=arguments.arm_only,
             compare_arm=arguments.compare_arm,
             frame_rate=arguments.frame_rate,
+            switch_frames=arguments.switch_frames,
             progress=progress,
         )
     console.field("Wrote", f"{arguments.to or arguments.image}: {len(card.files)} files")
     for note in card.notes:
         console.field("Note", note)
+    return (
+        _boot(arguments.image, card.board, "none" if arguments.arm_only else arguments.boot)
+        if arguments.boot
+        else 0
+    )
+
+
+def _boot(image: Path, board: Board, overlay: Any) -> int:
+    from qcompile.sim.qemu import boot_card
+
+    with console.progress(quiet_seconds=1) as progress:
+        progress("Running the firmware in QEMU", 0, 1)
+        lines = boot_card(image, board, overlay, progress).splitlines()
+    console.say_all(["", *lines, ""])
+    but = ", but for the overlay's, which are simulated cycles" if overlay == "rtl" else ""
+    console.field("Note", f"Times in QEMU mean nothing{but}.")
+    return int(any(line.startswith("error: ") for line in lines))

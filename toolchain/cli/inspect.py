@@ -1,12 +1,14 @@
 """`qcompile inspect`: a model before it is compiled, or the folder that compiling it gave."""
 
 from argparse import Namespace
+from itertools import islice
 from pathlib import Path
 
 from qcompile.cli import console
 from qcompile.compiler.targets import find_target
 from qcompile.quantizer.errors import UserError
 
+_FIRST_LINES = 12
 _COMPILED_SUFFIXES = (".qcp", ".qcw")
 _CONVERSIONS = {"ToArray": "integers to floats", "ToMap": "floats to integers"}
 
@@ -19,6 +21,19 @@ def main(arguments: Namespace) -> None:
         raise UserError(f"--disassemble needs a compiled model, and {path} is not one")
     else:
         _source(arguments)
+
+
+def _place(node: object) -> tuple[str, str]:
+    """Where a node or a step runs and, unless that is the overlay, why."""
+    from qcompile.quantizer.graph import Host, ToArray, ToMap
+
+    if isinstance(node, ToArray | ToMap):
+        return "ARM", "floats meet the overlay here"
+    if not isinstance(node, Host):
+        return "overlay", ""
+    if node.kind in ("copy", "concat"):
+        return "ARM", "it moves floats, or axes that the overlay cannot"
+    return "ARM", "it reads floats, or the overlay has no unit for it"
 
 
 def _source(arguments: Namespace) -> None:
@@ -44,7 +59,7 @@ def _source(arguments: Namespace) -> None:
         progress("Loading the model", 0, 1)
         imported = load_model(arguments.model, options)
     graph = imported.graph
-    refused = {violation.layer for violation in limits.check(graph, target)}
+    refused = {violation.layer: violation.rule for violation in limits.check(graph, target)}
     macs = {
         node.output: node.weight.size * graph.maps[node.output][1] * graph.maps[node.output][2]
         for node in graph.nodes
@@ -53,18 +68,18 @@ def _source(arguments: Namespace) -> None:
     operations = {node.output: host.operations(node) for node in graph.nodes if isinstance(node, Host)}
     work = {output: f"{count:,}" for output, count in (macs | operations).items()}
     console.table(
-        ("Layer", "Operator", "Runs on", "Output", "Operations"),
+        ("Layer", "Operator", "Output", "Runs on", "Why", "Operations"),
         (
             (
                 row.layer,
                 _CONVERSIONS.get(row.operator, row.operator),
-                "REFUSED" if row.layer in refused else {"arm": "ARM", "overlay": "overlay"}[row.where],
                 "x".join(map(str, row.shape)),
+                *(("REFUSED", refused[row.layer]) if row.layer in refused else _place(node)),
                 work.get(node.output, ""),
             )
             for row, node in zip(placement(graph), graph.nodes, strict=True)
         ),
-        left=4,
+        left=5,
     )
     console.say()
     for spec in graph.inputs:
@@ -75,9 +90,7 @@ def _source(arguments: Namespace) -> None:
         console.field("Note", note)
     console.field("Overlay", f"{sum(macs.values()):,} multiply-accumulates a frame")
     if operations:
-        console.field(
-            "ARM", f"{sum(operations.values()):,} float operations a frame, for which the overlay has no unit"
-        )
+        console.field("ARM", f"{sum(operations.values()):,} float operations a frame")
     limits.require(graph, target, 1)
     console.field("Verdict", f"every layer is within the limits of the {target.name}")
 
@@ -99,19 +112,26 @@ def _compiled(path: Path, with_code: bool) -> None:
     if head := program.detection:
         thresholds = f"scores over {head.score_threshold:g}, suppression over IoU {head.iou_threshold:g}"
         console.field("Boxes", f"{head.head} head of {head.class_count} classes; {thresholds}")
-    console.field("Layers", ", ".join(program.layers) or "none on the overlay")
+    if program.layers:
+        console.field("Overlay", ", ".join(program.layers))
     console.say()
     console.table(
-        ("Runs on", "Step"),
+        ("Step", "Runs on", "Why"),
         (
-            ("overlay", f"{step.size_bytes:,} bytes of instructions, about {step.estimated_cycles:,} cycles")
-            if isinstance(step, Segment)
-            else ("ARM", f"{step.name}: {_CONVERSIONS.get(type(step).__name__) or describe(step)}")
+            (
+                f"{step.size_bytes:,} bytes of instructions, about {step.estimated_cycles:,} cycles"
+                if isinstance(step, Segment)
+                else f"{step.name}: {_CONVERSIONS.get(type(step).__name__) or describe(step)}",
+                *_place(step),
+            )
             for step in program.steps
         ),
-        left=2,
+        left=3,
     )
     console.say()
     console.say_all(memory_map(program))
     console.say()
-    console.say_all(disassemble(program) if with_code else ["For every instruction, add --disassemble"])
+    listing = disassemble(program)
+    console.say_all(listing if with_code else islice(listing, _FIRST_LINES))
+    if next(listing, None) is not None:
+        console.say("... for every instruction, add --disassemble")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qcompile import drawing, running
+from qcompile import answers, dense, drawing, running
 from qcompile.cli import console
 from qcompile.folder import check_file, replacing_file
 from qcompile.model import CompiledModel
@@ -105,18 +105,26 @@ def _saving(path: Path) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
 
 @contextmanager
 def _drawing(arguments: Namespace, model: CompiledModel, dataset: Dataset) -> Iterator[Callable[[Run], None]]:
-    if dataset.picture(0) is None or not model.classes.count:
-        raise UserError("--draw needs an image classifier, or a detector whose head was named with --detect")
+    spec, output = answers.image_input(model.program.inputs), model.program.outputs[0]
+    blank = np.broadcast_to(0, model.program.arrays[output])
+    if spec is None or not (model.classes.count or dense.as_map(blank, spec) is not None):
+        raise UserError(
+            "--draw needs a model from images to classes, to a map such as a mask, or to boxes "
+            "(compile a detector with --detect)"
+        )
     videos = [path for path in arguments.inputs if path.suffix.lower() in frames.VIDEO_SUFFIXES]
     rate = frames.VideoFile(videos[0]).frames_per_second if videos else _STILLS_PER_SECOND
     indices = iter(range(len(dataset)))
     with drawing.open_sink(arguments.draw, dataset, rate) as sink:
 
         def draw(run: Run) -> None:
-            for guesses, index in zip(run.answers, indices, strict=False):
+            for guesses, values, index in zip(run.answers, run.outputs[output], indices, strict=False):
                 picture = dataset.picture(index)
                 assert picture is not None
-                sink(index, drawing.draw(picture, guesses or ()))
+                if guesses is not None:
+                    sink(index, drawing.draw(picture, guesses))
+                elif (layout := dense.as_map(values.reshape(blank.shape), spec)) is not None:
+                    sink(index, dense.draw(picture, layout, spec))
 
         yield draw
 

@@ -4,7 +4,6 @@ import shlex
 
 from qcompile.report import Report
 
-_FEW_CALIBRATION_SAMPLES = 64
 _SATURATED_SHARE = 0.005
 _WIDE_INTERVAL_POINTS = 4.0
 _WEIGHT_BOUND_SHARE = 0.5
@@ -34,10 +33,6 @@ def _on_accuracy(report: Report) -> list[str]:
         advice.append(
             f"{saturated.saturated:.1%} of the values of {saturated.name} lie outside its range: "
             "give --calib more varied samples."
-        )
-    elif not report.built_in_calibration and report.calibration_samples < _FEW_CALIBRATION_SAMPLES:
-        advice.append(
-            f"Calibration had only {report.calibration_samples} samples: give --calib a few hundred."
         )
     if report.verdict.grade != "good" and report.precision != "INT16" and report.layers:
         pin = shlex.quote(f"{report.worst_layers(1)[0].name}=int16")

@@ -43,7 +43,9 @@ def judge(evaluation: Evaluation) -> Verdict:
     if change and change.interval and not evaluation.warnings:
         is_certain = change.interval[1] < 0
         finding = f"{title} goes from {change.fp32:.2%} in FP32 to {change.quantized:.2%}"
-        if change.interval[0] <= 0 <= change.interval[1] and change.points:
+        if not change.points:
+            finding = f"{title} is {change.fp32:.2%}, as in FP32"
+        elif change.interval[0] <= 0 <= change.interval[1]:
             finding += ", which is within the noise of this test"
         if is_certain and change.points < -_NOTICEABLE_POINTS:
             grade = _grade(True, grade == "collapsed" or change.quantized < change.fp32 / 2)
