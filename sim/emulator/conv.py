@@ -32,10 +32,10 @@ class Walk:
 
 def convolve(state: State, turn: Turn, op: isa.Conv) -> tuple[int, int]:
     """Returns what the instruction adds to the STEPS and CHECKSUM counters."""
-    _check_modes(state, op)
     groups = -(-op.rows * op.width // state.target.lanes)
     pool = op.pool_height * op.pool_width
     steps = op.kernel_height * op.kernel_width * op.in_blocks
+    _check_modes(state, op, steps)
     parameters, weights = _take_weights(state, op, steps, read_once=groups * pool == 1)
 
     source_read = np.zeros(len(state.features.words), bool)
@@ -69,7 +69,7 @@ def convolve(state: State, turn: Turn, op: isa.Conv) -> tuple[int, int]:
     return op.blocks * groups * pool * op.passes * steps, checksum
 
 
-def _check_modes(state: State, op: isa.Conv) -> None:
+def _check_modes(state: State, op: isa.Conv, steps: int) -> None:
     pooled = op.pool_height * op.pool_width > 1
     rules = {
         "an unknown weight mode": op.weight_mode > max(WeightMode),
@@ -78,6 +78,8 @@ def _check_modes(state: State, op: isa.Conv) -> None:
         "an added operand and a pool": op.operand_use == OperandUse.ADD and pooled,
         "one of MULTIPLY and PRODUCT without the other": (op.operand_use == OperandUse.MULTIPLY)
         != (op.finish == FinishMode.PRODUCT),
+        "pool_first without one depthwise pass of one step": op.pool_first
+        and (op.weight_mode == WeightMode.DENSE or op.passes * steps > 1),
         "a stride of 0": not (op.x_stride and op.y_stride),
         "a weight skip in a stream": op.stream and op.weight_skip,
         "a first pass that rewinds": op.pass_rewinds & 1,
@@ -118,6 +120,8 @@ def _take_weights(
             taken = np.broadcast_to(taken[:, :1], (op.blocks, steps, WORD_BYTES))
         if taken.min() == -128:
             raise SimulationError("has a weight of -128; the packed multipliers take -127..127")
+        if op.pool_first and taken.min() < 0:
+            raise SimulationError("has pool_first and a negative weight")
         weights.append(taken)
     return _unpack_parameters(rows[:, 0]), weights
 

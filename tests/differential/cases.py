@@ -1,8 +1,10 @@
 """The random cases that CI and the campaign share. A seed and a target make the same case in both."""
 
+from qcompile.quantizer.graph import Host
 from qcompile.sim.rtl import BenchOptions, Hostility
 from tests.differential.agreement import Case
-from tests.differential.networks import quantized, random_net
+from tests.differential.networks import quantized
+from tests.differential.random_networks import random_net
 from tests.draw import Draw
 from tests.graphs import random_graph, random_inputs
 
@@ -25,5 +27,6 @@ def float_case(seed, target, *, rtl=False):
     net, output, image = random_net(seed)
     precision = "int16" if seed % 3 == 0 else "int8"
     found = quantized(net, output, image=image, precision=precision)
-    case = Case(found.graph, found.inputs, target, rtl=BenchOptions(seed=seed) if rtl else None, onnx=True)
+    exact = not any(isinstance(node, Host) for node in found.graph.nodes)  # ARM operators have a tolerance
+    case = Case(found.graph, found.inputs, target, rtl=BenchOptions(seed=seed) if rtl else None, onnx=exact)
     return case, precision, found.signal_to_noise_db

@@ -1,4 +1,4 @@
-"""Float ONNX networks, written a node at a time or drawn at random, and taken through the whole toolchain."""
+"""Float ONNX networks, written a node at a time and taken through the whole toolchain."""
 
 import tempfile
 from dataclasses import dataclass
@@ -39,11 +39,15 @@ class Net(Draw):
         return self.constant(self.rng.normal(0, spread, shape))
 
     def node(self, kind, *inputs, **attributes):
+        return self.results(1, kind, *inputs, **attributes)[0]
+
+    def results(self, count, kind, *inputs, **attributes):
         name = f"{kind.lower()}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
-        inferred = onnx.shape_inference.infer_shapes(self.model(name), strict_mode=True).graph.output[0]
-        self.shapes[name] = tuple(axis.dim_value for axis in inferred.type.tensor_type.shape.dim)
-        return name
+        names = [name + "_" * index for index in range(count)]
+        self.nodes.append(helper.make_node(kind, inputs, names, name, **attributes))
+        for output in onnx.shape_inference.infer_shapes(self.model(*names), strict_mode=True).graph.output:
+            self.shapes[output.name] = tuple(axis.dim_value for axis in output.type.tensor_type.shape.dim)
+        return names
 
     def channels(self, x):
         return self.shapes[x][1]
@@ -74,7 +78,7 @@ class Net(Draw):
             helper.make_tensor_value_info(name, TensorProto.FLOAT, self.shapes.get(name)) for name in outputs
         ]
         graph = helper.make_graph(self.nodes, "net", [source], results, self.initializers)
-        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 19)])
+        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,151 +127,3 @@ def quantized(net, output, *, mean=0.0, spread=1.0, image=False, precision="int8
     result = Reference(graph, threads=1).run(inputs)[output]
     assert result.shape == fp32.shape
     return Quantization(graph, inputs, fp32, result)
-
-
-class _RandomNet(Net):
-    def width(self):
-        return self.pick(3, 4, 8, 12, 16, 17, 24, 32, 40)
-
-    def window(self, x, kernels):
-        """Attributes of a window that fits the map."""
-        size = self.shapes[x][2:]
-        kernel = self.pick(*kernels)
-        pads = self.pick([k // 2 for k in kernel] * 2, [0] * 4, [self.between(0, k - 1) for k in kernel * 2])
-        if any(length + pads[axis] + pads[axis + 2] < kernel[axis] for axis, length in enumerate(size)):
-            pads = [k - 1 for k in kernel] + [0, 0]
-        return kernel, {"pads": pads, "strides": self.pick((1, 1), (1, 1), (2, 2), (1, 2))}
-
-    def activation(self, x):
-        kind = self.pick(
-            "Relu", "Relu", "Relu", "relu6", "silu", "PRelu", "LeakyRelu", "HardSwish", "Tanh", "Elu", "Mish"
-        )
-        if kind == "relu6":
-            return self.relu6(x)
-        if kind == "silu":
-            return self.node("Mul", x, self.node("Sigmoid", x))
-        return self.node(kind, x, *[self.normal(self.channels(x), 1, 1, spread=0.3)] * (kind == "PRelu"))
-
-    def layer(self, x):
-        channels = self.channels(x)
-        group = self.pick(1, 1, 1, channels, self.pick(*[n for n in (1, 2, 3, 4) if channels % n == 0]))
-        kernel, attributes = self.window(x, ((1, 1), (3, 3), (3, 3), (2, 2), (1, 5), (5, 5)))
-        x = self.conv(x, group * max(1, self.width() // group), kernel, group, **attributes)
-        for step in self.pick(
-            (), (self.activation,), (self.batch_norm, self.activation), (self.activation, self.batch_norm)
-        ):
-            x = step(x)
-        return x
-
-    def dilated(self, x):
-        rate = self.between(2, 4)
-        return self.conv(x, self.width(), (3, 3), dilations=(rate, rate), pads=[rate] * 4)
-
-    def residual(self, x):
-        inner = self.activation(self.conv(x, self.width(), (3, 3), pads=[1] * 4))
-        joined = self.node(
-            self.pick("Add", "Add", "Sub"), *self.rng.permutation([x, self.conv(inner, self.channels(x))])
-        )
-        return self.activation(joined) if self.chance(0.5) else joined
-
-    def excite(self, x):
-        hidden = self.node("Relu", self.conv(self.node("GlobalAveragePool", x), 8))
-        return self.node(
-            "Mul", x, self.node(self.pick("Sigmoid", "HardSigmoid"), self.conv(hidden, self.channels(x)))
-        )
-
-    def pool(self, x):
-        kernel, attributes = self.window(x, ((2, 2), (3, 3), (1, 3)))
-        if self.chance(0.5):
-            return self.node("MaxPool", x, kernel_shape=kernel, **attributes)
-        return self.node(
-            "AveragePool", x, kernel_shape=kernel, count_include_pad=self.between(0, 1), **attributes
-        )
-
-    def branches(self, x):
-        parts = [
-            x,
-            self.activation(self.conv(x, self.width())),
-            self.conv(x, self.width(), (3, 3), pads=[1] * 4),
-        ]
-        return self.node("Concat", *self.rng.permutation(parts)[: self.between(2, 3)], axis=1)
-
-    def shuffle(self, x):
-        x = self.conv(x, 2 * self.width())
-        _, channels, *size = self.shapes[x]
-        halves = self.node(
-            "Transpose", self.node("Reshape", x, self.ints(1, 2, channels // 2, *size)), perm=[0, 2, 1, 3, 4]
-        )
-        return self.node("Reshape", halves, self.ints(1, channels, *size))
-
-    def crop(self, x):
-        axis = self.between(1, 3)
-        first = self.between(0, (self.shapes[x][axis] - 1) // 2)
-        return self.node(
-            "Slice", x, self.ints(first), self.ints(1000), self.ints(axis), self.ints(self.between(1, 2))
-        )
-
-    def pad(self, x):
-        pads = [self.between(0, min(2, length - 1)) for length in self.shapes[x][2:] * 2]
-        padded = self.node(
-            "Pad",
-            x,
-            self.ints(0, 0, *pads[:2], 0, 0, *pads[2:]),
-            mode=self.pick("constant", "edge", "reflect"),
-        )
-        return self.layer(padded)
-
-    def enlarge(self, x):
-        channels, height, width = self.shapes[x][1:]
-        if height * width > 200:
-            return self.pool(x)
-        kind = self.pick("nearest", "linear", "transposed", "shuffle")
-        if kind == "transposed":
-            kernel = self.between(2, 4)
-            weight = self.normal(channels, self.width(), kernel, kernel, spread=2 / kernel / channels**0.5)
-            return self.node(
-                "ConvTranspose",
-                x,
-                weight,
-                strides=(2, 2),
-                pads=[(kernel - 1) // 2 * (min(height, width) > 1)] * 4,
-            )
-        if kind == "shuffle":
-            return self.node(
-                "DepthToSpace",
-                self.conv(x, 4 * self.pick(1, 3, 8)),
-                blocksize=2,
-                mode=self.pick("DCR", "CRD"),
-            )
-        size = self.pick((2 * height, 2 * width), (self.between(2, 20), self.between(2, 20)))
-        corners = self.pick("half_pixel", "align_corners", "asymmetric")
-        return self.node(
-            "Resize",
-            x,
-            "",
-            "",
-            self.ints(1, channels, *size),
-            mode=kind,
-            coordinate_transformation_mode=corners,
-        )
-
-    def arithmetic(self, x):
-        shape = self.pick((), (self.channels(x), 1, 1), self.shapes[x][1:])
-        return self.node(self.pick("Add", "Sub", "Mul"), x, self.constant(self.rng.uniform(0.5, 2, shape)))
-
-
-def random_net(seed):
-    """A network of a few blocks, its output, and whether its input is to be an image."""
-    draw = Draw([seed, 0])
-    image = draw.chance(0.5)
-    net = _RandomNet(
-        (draw.pick(1, 3) if image else draw.pick(2, 8, 19), draw.between(4, 20), draw.between(4, 20)), seed
-    )
-    blocks = [net.layer] * 4 + [net.dilated, net.residual, net.excite, net.pool, net.branches]
-    blocks += [net.shuffle, net.crop, net.pad, net.enlarge, net.arithmetic]
-    x = "x"
-    for _ in range(draw.between(1, 5)):
-        x = draw.pick(*blocks)(x)
-    if draw.chance(0.3):
-        return net, net.linear(net.node("GlobalAveragePool", x) if draw.chance(0.5) else x, 10), image
-    return net, net.conv(x, net.width()), image

@@ -28,7 +28,7 @@ def draw_kernel(b):
         in_blocks=b.pick(1, 1, 2, 3, 5) if mode == WeightMode.DENSE else b.pick(1, 1, 1, 2),
         pass_unsigned=b.between(0, 1),
     )
-    if b.uses("windows", 0.6):
+    if b.uses("windows", 0.6) and not (b.level == "pools" and b.chance(0.5)):
         sizes = (
             (3, 3),
             (3, 3),
@@ -52,6 +52,8 @@ def draw_kernel(b):
     pass_rows = {WeightMode.DENSE: steps, WeightMode.DEPTHWISE: -(-steps // 16), WeightMode.UNIFORM: 1}[mode]
     if b.uses("passes"):
         op = _draw_passes(b, op, may_rewind=pass_rows <= b.target.weight_rows, most_shifts=2 - (steps > 2000))
+    if mode != WeightMode.DENSE and steps == op.passes == 1 and b.chance(0.7):
+        op = replace(op, pool_first=1)
     if b.uses("operands"):
         op = replace(op, operand_use=OperandUse.ADD, operand_type=b.pick(*Element))
     if b.uses("finishes"):
@@ -62,6 +64,8 @@ def draw_kernel(b):
     rows, extreme = [], b.uses("extremes", 0.25)
     for _ in range(op.blocks):
         weights = _draw_weights(b, pass_rows * (op.passes - op.pass_rewinds.bit_count()), extreme)
+        if op.pool_first:
+            weights = np.abs(weights)
         terms = steps * (16 if mode == WeightMode.DENSE else 1)
         sizes = np.sqrt((weights.astype(float) ** 2).mean(axis=(0, 1)) * terms + 0.01)
         spreads = sizes * BYTE_SPREAD * 256 ** (op.pass_shifts >> 1).bit_count()
@@ -154,7 +158,7 @@ def draw_window(b, op, slot, read_once):
     )
     rows, width = b.factors(min(b.target.lanes, most_pixels) if read_once else most_pixels, limits)
     op = replace(op, rows=rows, width=width, pad=b.between(0, 0xFFFF), in_height=rows, in_width=width)
-    if not read_once and op.operand_use != OperandUse.ADD and b.uses("pools", 0.25):
+    if not read_once and op.operand_use != OperandUse.ADD and (op.pool_first or b.uses("pools", 0.25)):
         height, width = b.pick((2, 2), (2, 2), (3, 3), (1, 2), (2, 1), (b.between(1, 5), b.between(1, 5)))
         op = replace(op, pool_height=height, pool_width=width)
     if b.level != "pointwise":

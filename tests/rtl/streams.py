@@ -17,6 +17,8 @@ from tests.rtl.kernels import draw_kernel, draw_table, draw_window
 SMALL = replace(
     TARGETS["zynq7020"], name="small", code=0x0003, bank_words=1024, weight_rows=64, profile_slots=256
 )
+# The ZCU102's bus, more lanes, and banks with a slice of every depth.
+WIDE = replace(SMALL, name="wide", lanes=5, bank_words=7168, bus_bytes=16)
 
 # From simple to complex. A level dwells on what it names, and mixes in what the earlier ones do.
 LEVELS = (
@@ -228,6 +230,9 @@ class StreamBuilder(Draw):
         (slot,) = self.filled_slots(1)
         lines, channels = self.lines(slot, most_blocks=2), self.between(1, 4)
         fields = self.pixel_fields(lines["line_words"])
+        if fields["first"] <= 128 >= fields["every"] and self.chance(0.3):  # these go two pixels a cycle
+            channels = 3
+            fields |= {name: 2 * fields[name] for name in ("pixels", "lead", "first", "every")}
         ddr = self.ddr_lines(self.readable_region(), lines, fields["pixels"] * channels, 1)
         self.emit(isa.LoadPixels(channels=channels, **fields, **lines, **ddr), writes=[slot])
 

@@ -5,7 +5,7 @@ import pytest
 from qcompile.compiler.targets import TARGETS
 from qcompile.sim.rtl import BenchOptions, Hostility
 from tests.rtl.compare import check
-from tests.rtl.streams import LEVELS, SMALL, random_stream
+from tests.rtl.streams import LEVELS, SMALL, WIDE, random_stream
 
 
 @pytest.mark.parametrize("hostility", [None, Hostility()], ids=["memory model", "hostile bus"])
@@ -17,8 +17,16 @@ def test_three_lanes(level, hostility):
         assert check(random_stream(level, seed, SMALL), options, runs=1 + (seed % 4 == 1)) is None
 
 
-@pytest.mark.parametrize("level", [level for level in LEVELS if level != "video"])
-def test_zynq7010(level):
+@pytest.mark.parametrize(
+    ("target", "level"),
+    [
+        pytest.param(target, level, id=f"{target.name}-{level}")
+        for target in (TARGETS["zynq7010"], WIDE)
+        for level in LEVELS
+        if target.video or level != "video"
+    ],
+)
+def test_other_configurations(target, level):
     for seed in range(200, 203):
         options = BenchOptions(seed=seed, hostility=Hostility() if seed % 2 else None)
-        assert check(random_stream(level, seed, TARGETS["zynq7010"]), options) is None
+        assert check(random_stream(level, seed, target), options) is None

@@ -106,6 +106,7 @@ BROKEN_RULES = {
         replace(ADDED, after_load=2, operand_start=31),
     ],
     "an added operand and a pool": [LOAD, WEIGHTS, replace(ADDED, pool_width=2)],
+    "pool_first without one depthwise pass": [LOAD, WEIGHTS, replace(CONV, pool_first=1)],
     "earlier Weights left 1": [LOAD, isa.Weights(rows=1), CONV, isa.Weights(rows=1)],
     "drops 3 weight rows, of which 2 were read": [LOAD, isa.Weights(rows=3), replace(HELD, weight_drop=3)],
     "2 rows in the weight queue": [LOAD, WEIGHTS, HELD],
