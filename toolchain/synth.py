@@ -225,7 +225,7 @@ def _read_results(target: Target, folder: Path, family: str) -> Synthesis:
     if strays := (folder / "strays.txt").read_text().split():
         untimed.append(
             f"{len(strays)} cells on the doubled clock, such as {_plain_name(strays[0])}, "
-            f"are outside {' and '.join(DOUBLED_CLOCK_MODULES)}"
+            f"are outside {', '.join(DOUBLED_CLOCK_MODULES)}"
         )
 
     chip = target.chip

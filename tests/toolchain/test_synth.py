@@ -1,4 +1,4 @@
-"""The measuring itself, on designs small enough to know the answers."""
+"""The measuring itself, on designs small enough to know the answers; then the overlay."""
 
 from dataclasses import replace
 
@@ -111,7 +111,8 @@ def test_what_cannot_be_timed_is_a_problem(tmp_path):
         end"""
     assert run(tmp_path, body).problems == [
         "Yosys has no delays for RAM64X1S, so the paths through it were not timed",
-        "1 cells on the doubled clock, such as stray, are outside qc_array and qc_weight_phase",
+        "1 cells on the doubled clock, such as stray, are outside "
+        "qc_array, qc_weight_phase, qc_twin_multiply",
     ]
 
 
@@ -130,3 +131,9 @@ def test_ultrascale_is_counted_as_itself_and_timed_as_7_series(tmp_path):
 def test_a_yosys_error_is_passed_on(tmp_path):
     with pytest.raises(UserError, match=r"qc_overlay\.v:\d+.*syntax error"):
         run(tmp_path, "always begin")
+
+
+def test_the_tightest_overlay_fits_with_its_multipliers_in_dsps():
+    result = synthesize(TARGETS["zynq7010"])
+    assert result.problems == []
+    assert result.resources.dsp == 64 + 1
