@@ -19,7 +19,7 @@ import qcompile
 from qcompile.quantizer.data import open_dataset
 
 TITLES = ("Model", "Target", "Samples", "FP32", "Change", "SQNR, dB", "RTL, ms", "On the ARM", "Byte-equal")
-FRAMES_ON_THE_CHIP = 2
+FRAMES_ON_THE_CHIP = 1
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 UNIT = {"mean": 0, "std": 1}
 MNIST = ("mnist/train-images-idx3-ubyte.gz", "mnist/t10k-images-idx3-ubyte.gz")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from qcompile import evaluation, folder, video_input
+from qcompile import calib_data, evaluation, folder, video_input
 from qcompile import model as files
 from qcompile.compiler import bundle, limits
 from qcompile.compiler.driver import Compiled, compile_graph
@@ -20,6 +20,7 @@ from qcompile.model import CompiledModel, Settings
 from qcompile.quantizer.data import Dataset, open_dataset
 from qcompile.quantizer.data.dataset import Batch
 from qcompile.quantizer.data.glimpse import check_paths, glimpse
+from qcompile.quantizer.data.images import find_images
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.importer import ImportOptions, load_model
 from qcompile.quantizer.int_graph import IntGraph
@@ -97,6 +98,7 @@ def compile(
     options = ImportOptions(
         arch=arch,
         input_shapes=_shapes(input_shape) or (first.input_shapes if is_module else ()),
+        sample_shapes=first.input_shapes,
         mean=None if mean is None else tuple(np.ravel(mean).tolist()),
         std=None if std is None else tuple(np.ravel(std).tolist()),
         bgr=bgr,
@@ -138,6 +140,8 @@ def compile(
         layer_cycles=lambda integers: {x.name: x.cycles for x in for_chip(integers).estimate.layers},
         as_seen=lambda photos: video_input.as_filmed(photos, inputs),
     )
+    if calib is None:  # the built-in calibration is made of these, so they are no test
+        seen.update(map(evaluation.file_fingerprint, find_images(Path(calib_data.__file__).parent)))
     quantized = quantize(graph, calibration and _remembering(calibration, seen), settings, progress)
 
     progress("Compiling", 0, 1)

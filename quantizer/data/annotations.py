@@ -70,7 +70,8 @@ def _yolo_file(image: Path, name: str, folder: Path | None) -> Path | None:
         parts = image.absolute().parts
         swaps = [index for index, part in enumerate(parts[:-1]) if part.lower() == "images"]
         places = [*(Path(*parts[:index], "labels", *parts[index + 1 :]) for index in swaps[-1:]), image]
-    return next((path for place in places if (path := place.with_suffix(".txt")).is_file()), None)
+    paths = (place.with_suffix(suffix) for place in places for suffix in (".txt", ".TXT"))
+    return next(filter(Path.is_file, paths), None)
 
 
 def _read_yolo(dataset: Dataset, folder: Path | None, classes: Classes) -> list[Objects | None] | None:

@@ -32,9 +32,10 @@ def read_classes(path: Path, count: int | None = None) -> Classes:
 
 def _structured(path: Path, text: str) -> list[Row]:
     try:
-        content: Any = yaml.load(text.replace("\t", " "), yaml.BaseLoader)  # all text, so "no" stays a name
+        content: Any = yaml.load(re.sub("[\t\xa0]", " ", text), yaml.BaseLoader)  # so "no" stays a name
     except yaml.YAMLError as error:
-        raise UserError(f"cannot read {path}: {error}") from None
+        reason = str(error).replace(' in "<unicode string>",', " at")
+        raise UserError(f"cannot read {path}: {reason}") from None
     if isinstance(content, dict):
         content = next((content[key] for key in ("names", "id2label", "classes") if key in content), content)
     if isinstance(content, list):

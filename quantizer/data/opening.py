@@ -55,6 +55,9 @@ def open_dataset(
 
     if not isinstance(labels, bool) and dataset.labels is None:
         dataset = replace(dataset, labels=_read_labels(labels, len(dataset), classes))
+        if dataset.paths is not None:
+            note = f"the labels name no files, so they follow the images' order, from {dataset.names[0]}"
+            dataset = replace(dataset, notes=(*dataset.notes, note))
     if dataset.labels is not None:
         where = next((str(given) for given in (labels, source) if isinstance(given, str | os.PathLike)), None)
         labelling.check_range(dataset.labels, classes, where or "the data")

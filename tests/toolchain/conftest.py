@@ -54,8 +54,6 @@ def project(tmp_path_factory):
     flags = [
         "--target",
         "zynq7010",
-        "--input-shape",
-        "1,3,32,32",
         *PREPROCESSING,
         "--calib",
         root / "calib.npy",

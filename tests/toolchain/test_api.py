@@ -20,7 +20,6 @@ def test_a_module_and_loaders(project, tmp_path):
         batch=2,
         calib=DataLoader(TensorDataset(floats[:64]), batch_size=16, shuffle=True),
         eval=DataLoader(TensorDataset(floats[64:], torch.from_numpy(project.labels)), batch_size=16),
-        input_shape=(1, 3, 32, 32),
         mean=MEAN,
         std=STD,
         classes=list("abcdefgh"),
@@ -35,7 +34,8 @@ def test_a_module_and_loaders(project, tmp_path):
     run = loaded.run(floats[64:67], on="emulator")
     assert run.matches_reference and run.outputs["output"].shape == (3, 8)
     assert loaded.run(photo(32, 32, 64)).answers[0][0].name == "abcdefgh"[project.logits[0].argmax()]
-    assert loaded.evaluate(floats[64:], project.labels).top1 == model.report.evaluation.top1
+    for data in ((floats[64:], project.labels), ((floats[64:], project.labels),)):
+        assert loaded.evaluate(*data).top1 == model.report.evaluation.top1
 
 
 def test_wider_layers_cost_speed_and_win_accuracy(project, tmp_path):
@@ -66,9 +66,7 @@ def test_float_inputs_need_no_preprocessing(cli, tmp_path):
     torch.manual_seed(0)
     network, data = TwoInTwoOut(), {"features": torch.randn(32, 1, 8, 8), "extra": torch.randn(32, 5)}
     batches = ({name: values[i : i + 8] for name, values in data.items()} for i in range(0, 32, 8))
-    model = qcompile.compile(
-        network, "zynq7010", tmp_path / "m", calib=batches, input_shape=[(1, 1, 8, 8), (1, 5)]
-    )
+    model = qcompile.compile(network, "zynq7010", tmp_path / "m", calib=batches)
     assert model.report.calibration_samples == 32 and not model.report.evaluation.held_out
 
     np.savez(tmp_path / "x.npz", **data)
@@ -77,6 +75,15 @@ def test_float_inputs_need_no_preprocessing(cli, tmp_path):
     for name, expected in network(**data).items():
         assert saved[name].shape == expected.shape
         assert metrics.sqnr_db(expected.detach().numpy(), saved[name]) > 30
+
+
+def test_an_embedders_features_are_not_classes(project, tmp_path):
+    options = {"calib": project.floats[:64], "mean": MEAN, "std": STD, "classes": False}
+    qcompile.compile(project.network, "zynq7010", tmp_path, **options)
+    model = qcompile.load(tmp_path)
+    scores = model.evaluate(project.val)
+    assert scores.kl is scores.top1 is None and scores.outputs[0].cosine > 0.999
+    assert model.run(photo()).answers == (None,)
 
 
 def test_a_mistake_is_a_user_error(compiled):

@@ -27,6 +27,13 @@ def test_help_imports_nothing_slow():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_a_slip_is_refused_before_torch_loads(project, tmp_path):
+    code = "import sys, qcompile.cli as c; print(c.main(sys.argv[1:]), 'torch' in sys.modules)"
+    for words in ([tmp_path / "gone.pt"], [project.root / "net.pt", "--calib", tmp_path]):
+        command = [sys.executable, "-c", code, *words, "--target", "zynq7010", "-o", tmp_path / "out"]
+        assert subprocess.run(command, capture_output=True, text=True).stdout == "2 False\n"
+
+
 def test_the_manual_has_every_flag(cli):
     manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     for command in ([], *([name] for name in arguments._COMMANDS)):
@@ -133,6 +140,11 @@ def test_targets_overlay_and_sd(cli, project, compiled, tmp_path):
     assert next((tmp_path / "card").rglob("*.qcw")).read_bytes() == next(compiled.rglob("*.qcw")).read_bytes()
 
 
+def test_a_card_image_boots(cli, project, compiled, tmp_path):
+    result = cli("sd", compiled, "--image", tmp_path / "a.img", "--input", project.val / "00.png", "--boot")
+    assert result.status == 0 and f"kind {project.logits[0].argmax()}" in result.out
+
+
 @pytest.fixture
 def earlier(compiled, tmp_path):
     """An earlier output, which has to be as it was when the test ends."""
@@ -206,6 +218,7 @@ def test_an_accident_while_writing(cli, project, earlier, monkeypatch, accident,
         ("run {out} {val} --draw {val}/00.png", "would write over the inputs"),
         ("run {out} {val} --draw {out}/one.png", "give --draw a folder"),
         ("run {out}/sdcard {val}", "--on emulator"),
+        ("sd {out} --to {out}/card --boot", "--boot needs --image"),
         ("eval {out} {val} --resize 8", "less than the 32 pixels"),
     ],
 )

@@ -9,9 +9,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+from qcompile.quantizer.data import open_dataset
 from qcompile.quantizer.errors import UserError
-from qcompile.video_input import VideoInput, with_video
-from tests.samples import image_input, save_video
+from qcompile.video_input import VideoInput, as_filmed, with_video
+from tests.samples import image_input, photo, read_all, save_video
 
 SQUARE = 32  # pixels of a 128x64 scene, which is letterboxed to 64x64 and seen in a grid of 4x4
 
@@ -93,9 +94,19 @@ def test_a_frame_is_fitted_as_a_photo_is(settings, crop, picture):
     assert (video.picture, video.matrix) == (picture, "bt709")
 
 
+def test_built_in_photos_are_calibrated_on_as_the_overlay_would_see_them():
+    inputs = image_input(32, 32, fit="letterbox")
+    filmed = as_filmed(open_dataset(photo(32, 32), inputs), with_video(inputs, VideoInput(256, 128)))
+    (pixels,) = read_all(filmed)
+    assert (pixels[:8] == 114).all() and (pixels[24:] == 114).all()
+    assert np.abs(pixels[8:24] - np.asarray(photo(32, 32).resize((32, 16)), int)).mean() < 3
+
+
 @pytest.mark.parametrize(
     ("frames", "message"),
     [
+        (VideoInput(10000, 480), "at most 8,192"),
+        (VideoInput(640, 480, layout="yuyv"), "'nv12' or 'i420'"),
         (VideoInput(641, 480), "even width"),
         (VideoInput(640, 480, stride_bytes=600), "at least 640"),
         (VideoInput(640, 480, crop=(600, 0, 100, 100)), "within the 640x480 frame"),

@@ -79,6 +79,8 @@ def test_names_stay_text(project, tmp_path):
             1,
             "collapsed",
         ),
+        ({"kl": 5, "agreement": 0.99}, 45, "good"),
+        ({"kl": 1e-5, "agreement": 0.1}, 1, "collapsed"),
         ({"box_agreement": 0.1}, 30, "collapsed"),
         ({}, 15, "degraded"),
         ({}, 40, "good"),

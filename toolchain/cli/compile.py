@@ -110,8 +110,8 @@ def _show_costs(report: "Report") -> None:
 
     speed = report.speed
     if report.layers:
-        worst = ", ".join(f"{layer.name} {layer.alone_db:.1f} dB" for layer in report.worst_layers())
-        console.field("Worst layers", f"{worst} (signal to noise of each alone)")
+        worst = ", ".join(f"{layer.name} ({layer.alone_db:.1f} dB)" for layer in report.worst_layers())
+        console.field("Worst layers", f"{worst}, by the signal to noise of each alone")
     cost = f"; {figure(report.unpromoted_fps)} fps before promotion" if report.unpromoted_fps else ""
     console.field(
         "Speed",

@@ -1,6 +1,8 @@
 import gzip
+import itertools
 import os
 import pickle
+import tempfile
 
 import numpy as np
 import pytest
@@ -148,3 +150,26 @@ def test_a_generator_of_dicts_and_a_limit():
     dataset = open_dataset(batches, IMAGE, limit=2)
     assert np.array_equal(read_all(dataset), PIXELS[[0, 2]])
     assert dataset.labels.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize(("save", "suffix"), [(np.save, ".npy"), (np.savez_compressed, ".npz")])
+def test_a_folder_of_arrays_keeps_no_file_open_and_leaves_none(tmp_path, monkeypatch, save, suffix):
+    for name in ("data", "scratch"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
+    for index in range(100):
+        save(tmp_path / "data" / f"val_{index:03}{suffix}", PIXELS[index % 5])
+    before = len(os.listdir("/dev/fd"))
+    dataset = open_dataset(tmp_path / "data", IMAGE)
+    assert np.array_equal(read_all(dataset)[95:], PIXELS) and len(os.listdir("/dev/fd")) <= before
+    del dataset
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_what_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("qcompile.quantizer.data.arrays.MAX_UNPACKED_BYTES", 1000)
+    np.savez_compressed(tmp_path / "a.npz", PIXELS)
+    (tmp_path / "images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(3 << 20)))
+    for source in (*tmp_path.iterdir(), itertools.repeat(PIXELS)):
+        with pytest.raises(UserError, match="more than"):
+            open_dataset(source, IMAGE)

@@ -57,3 +57,39 @@ def test_a_damaged_video_is_named(tmp_path):
     (tmp_path / "a.mp4").write_bytes(b"not a video")
     with pytest.raises(UserError, match=r"a\.mp4"):
         open_dataset(tmp_path / "a.mp4", image_input())
+
+
+def test_overlapping_passes_do_not_start_the_video_again(tmp_path, monkeypatch):
+    greys = [Image.new("RGB", (48, 32), (6 * index,) * 3) for index in range(40)]
+    dataset = open_dataset(save_video(tmp_path / "a.mp4", greys), image_input())
+    opened, real_open = [], av.open
+    monkeypatch.setattr(av, "open", lambda path: opened.append(path) or real_open(path))
+    for number, _ in enumerate(dataset.batches(4)):
+        for index in range(4 * number, 4 * number + 4):
+            assert dataset.picture_size(index) == (48, 32)
+            assert abs(dataset.picture(index).getpixel((9, 9))[0] - 6 * index) <= 3
+    assert len(opened) <= 2
+
+
+@pytest.mark.parametrize(
+    ("height", "matrix", "full_range", "tags"),
+    [
+        (32, "bt601", False, {}),
+        (720, "bt709", False, {}),
+        (32, "bt709", True, {"colorspace": 1, "color_range": 2}),
+        (720, "bt601", False, {"colorspace": 6}),
+    ],
+)
+def test_a_video_files_colours_are_those_that_a_player_shows(tmp_path, height, matrix, full_range, tags):
+    frames, colour = replace(FRAMES, height=height, matrix=matrix, full_range=full_range), (220, 40, 90)
+    planes = encode_frame(Image.new("RGB", (48, height), colour), frames).reshape(-1, 48)
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream("h264", 25, options={"crf": "1"})
+        frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
+        stream.codec_context.width, stream.codec_context.height = 48, height
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+            setattr(frame, name, value)
+        container.mux([*stream.encode(frame), *stream.encode()])
+    seen = open_dataset(tmp_path / "a.mp4", image_input()).picture(0).getpixel((9, 9))
+    assert np.allclose(seen, colour, atol=3)
