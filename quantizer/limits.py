@@ -10,6 +10,7 @@ from qcompile.quantizer.graph import Host, Node, ToArray, ToMap
 
 MIN_OPSET = 7
 MAX_FILE_BYTES = 4 << 30
+MAX_ONNX_BYTES = 2 << 30  # protobuf's limit; external data is apart from it
 MAX_WEIGHTS = 500_000_000
 MAX_NODES = 50_000
 MAX_TENSOR_VALUES = 1 << 28
@@ -47,6 +48,11 @@ def _limit(applies_to: str, rule: str, advice: str) -> Limit:
 _CUT = "If it is part of the post-processing, end the model before it with --outputs."
 
 KNOWN_OPERATOR = _limit("any", "The operator must be a listed one.", f"Replace the layer. {_CUT}")
+EXPORTABLE = _limit(
+    "PyTorch functions",
+    "A PyTorch function must have an ONNX form.",
+    "Replace it. In place of TorchScript, give the state_dict with --arch: more functions are covered.",
+)
 WELL_FORMED = _limit(
     "any",
     "Inputs and attributes must fit the operator's definition.",
@@ -81,9 +87,6 @@ INPUT_CHANNELS = _limit(
     "Conv, ConvTranspose", "The input has the channels that the weights have.", "Check --input-shape."
 )
 WINDOW_FITS = _limit("Conv, pools", "The window fits in the padded input.", "Use a larger --input-shape.")
-POOL_INDICES = _limit(
-    "MaxPool", "Only the values are computed, not their positions.", "Upsample with Resize or ConvTranspose."
-)
 BATCH_NORM = _limit("BatchNormalization", "Statistics are per channel.", "Export with opset 9 or later.")
 RESIZE = _limit(
     "Resize", "The whole tensor is resized, to stated scales or sizes.", "Use Slice, then Resize."
@@ -91,6 +94,7 @@ RESIZE = _limit(
 CAST = _limit(
     "Cast", "The type is a float of 16 to 64 bits, bool, uint8, int32 or int64.", "Cast to one of these."
 )
+EINSUM = _limit("Einsum", "There are one or two operands, and no letter repeats in one.", "Use MatMul.")
 SCATTER = _limit("ScatterND", "Values are replaced, not accumulated.", "Write it with Concat or Add.")
 ARM_INDEX = _limit(
     "Gather, ArgMax and the like",
@@ -115,15 +119,20 @@ def _family(operators: str, where: str, notes: str) -> Family:
 FAMILIES = (
     _family("Conv", "overlay", "1-D and 2-D; any kernel, stride, dilation, groups and padding."),
     _family("ConvTranspose", "overlay", "As Conv. It becomes a convolution and a depth-to-space step."),
-    _family("Gemm MatMul", "overlay", "With constant weights. A product of two tensors runs on the ARM."),
+    _family(
+        "Gemm MatMul Einsum", "overlay", "With constant weights. A product of two tensors runs on the ARM."
+    ),
     _family("BatchNormalization", "overlay", "Folded into a neighbouring convolution where there is one."),
     _family(
         "MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool GlobalLpPool",
         "overlay",
-        "With `ceil_mode`, dilation and either `count_include_pad`. PyTorch's adaptive pools, at any size.",
+        "With `ceil_mode`, dilation and either `count_include_pad`. PyTorch's adaptive pools, at any size. "
+        "The positions of maxima, and PyTorch's MaxUnpool2d, run on the ARM.",
     ),
     _family(
-        "ReduceMean ReduceSum ReduceMax", "overlay", "Over spatial axes. Over any other axis, on the ARM."
+        "ReduceMean ReduceSum ReduceMax",
+        "overlay",
+        "Over spatial axes; a mean or sum also over channels. Otherwise on the ARM.",
     ),
     _family(
         "Resize Upsample",
@@ -132,17 +141,18 @@ FAMILIES = (
     ),
     _family("Relu Clip HardSigmoid LeakyRelu PRelu Neg", "overlay", "Part of the layer before."),
     _family(
-        "Abs Ceil Celu Cos Elu Erf Exp Floor Gelu HardSwish Log Mish Reciprocal Round Selu Shrink Sigmoid "
-        "Sign Sin Softplus Softsign Sqrt Swish Tanh ThresholdedRelu",
+        "Abs Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSwish Log Mish Reciprocal Round Selu Shrink "
+        "Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tanh ThresholdedRelu",
         "overlay",
         "By table. A chain of elementwise operators on one tensor, such as `x * sigmoid(x)`, is one table.",
     ),
     _family("Add Sub Mul Sum Mean", "overlay", "Of tensors or constants, with broadcasting."),
     _family(
         "Div Pow Mod Max Min Where Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not "
-        "Cast CastLike",
+        "IsInf IsNaN Cast CastLike",
         "overlay or ARM",
-        "On the overlay as part of a function of one tensor, and Div by a constant. Otherwise on the ARM.",
+        "On the overlay as part of a function of one tensor, as Div by a constant, and as Max or Min of two "
+        "maps. Otherwise on the ARM.",
     ),
     _family(
         "Concat Split Slice Gather Pad Tile Expand Reshape Flatten Squeeze Unsqueeze Transpose DepthToSpace "
@@ -152,8 +162,8 @@ FAMILIES = (
         "any mode, shuffle pixels, change between NCHW and NHWC, or flatten into a linear layer.",
     ),
     _family(
-        "Softmax LogSoftmax ArgMax ArgMin TopK ReduceMin ReduceL1 ReduceL2 ReduceSumSquare GatherElements "
-        "GatherND ScatterND",
+        "Softmax LogSoftmax ArgMax ArgMin TopK ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp "
+        "GatherElements GatherND ScatterND",
         "ARM",
         "",
     ),

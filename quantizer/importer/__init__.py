@@ -48,28 +48,7 @@ def _is_hub_name(path: Path) -> bool:
     return bool(_HUB_NAME.fullmatch(path.as_posix())) and not is_local and not is_in_folder
 
 
-def _read(source: "Path | str | nn.Module", options: ImportOptions) -> tuple[str, OnnxModel, Defaults]:
-    path = Path(source).expanduser() if isinstance(source, str | Path) else None
-    kind = None if path is None or _is_hub_name(path) else files.identify(path)
-    if path and kind == "onnx":
-        return path.stem, onnx_file.read(path), Defaults()
-
-    from qcompile.quantizer.importer import architectures, torch_files, tracing  # these import torch
-
-    if not isinstance(source, str | Path):
-        module = tracing.unwrapped(source)
-        name, defaults = type(module).__name__, architectures.defaults_of(module)
-    elif path and kind:
-        name, (module, defaults) = path.stem, torch_files.read(path, kind, options)
-    else:
-        name, (module, defaults) = Path(source).name, torch_files.fetch(Path(source).as_posix())
-    return name, tracing.to_onnx(name, module, options.input_shapes or defaults.input_shapes), defaults
-
-
-def load_model(source: "Path | str | nn.Module", options: ImportOptions | None = None) -> Imported:
-    """Reads a model file, a timm model named as on huggingface.co, or a module."""
-    options = options or ImportOptions()
-    name, model, defaults = _read(source, options)
+def _from_onnx(name: str, model: OnnxModel, options: ImportOptions, defaults: Defaults) -> Imported:
     model = onnx_file.trimmed(model, options.outputs)
     inputs = resolve_inputs(model, options, defaults)
     model = with_input_shapes(model, inputs)
@@ -81,3 +60,30 @@ def load_model(source: "Path | str | nn.Module", options: ImportOptions | None =
         graph = replace(graph, inputs=stretched(inputs))  # a crop would hide the edges from a detector
     classes = None if options.outputs else defaults.classes
     return Imported(graph, SourceModel(model, graph.inputs, shapes), (*defaults.notes, *notes), classes)
+
+
+def load_model(source: "Path | str | nn.Module", options: ImportOptions | None = None) -> Imported:
+    """Reads a model file, a timm model named as on huggingface.co, or a module."""
+    options = options or ImportOptions()
+    path = Path(source).expanduser() if isinstance(source, str | Path) else None
+    kind = None if path is None or _is_hub_name(path) else files.identify(path)
+    if path and kind == "onnx":
+        return _from_onnx(path.stem, onnx_file.read(path), options, Defaults())
+
+    # These import torch.
+    from qcompile.quantizer.importer import architectures, torch_files, torchvision_models, tracing
+
+    if not isinstance(source, str | Path):
+        module = tracing.unwrapped(source)
+        name, defaults = type(module).__name__, architectures.defaults_of(module)
+    elif path and kind:
+        name, (module, defaults) = path.stem, torch_files.read(path, kind, options)
+    else:
+        name, (module, defaults) = Path(source).name, torch_files.fetch(Path(source).as_posix())
+    module = torchvision_models.with_fixed_outputs(tracing.as_float32(name, module))
+    shapes = tracing.example_shapes(name, options, defaults)
+    traced = tracing.to_onnx(name, module, shapes)
+    imported = _from_onnx(name, traced, replace(options, input_shapes=()), defaults)
+    if not options.outputs and len(imported.graph.inputs) == len(shapes):
+        tracing.check_faithful(name, module, shapes, imported.graph)
+    return imported

@@ -23,6 +23,7 @@ from qcompile.quantizer.importer.views import View
 
 _BODY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Resize", "Upsample"}  # and the pools
 _DATA_DEPENDENT = {"NonZero", "Compress", "Unique", "Loop", "Scan", "If"}
+_PYTORCH_DOMAINS = ("aten", "prim", "org.pytorch.aten", "org.pytorch.prim")
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 _MAX_SETTING_VALUES = 64  # a larger constant is data, and decides no shape
 
@@ -43,13 +44,27 @@ def read_names(node: onnx.NodeProto) -> list[str]:
     return [name for name in (*node.input, *inner) if name]
 
 
+def _is_body(node: onnx.NodeProto) -> bool:
+    return node.op_type in _BODY or node.op_type.endswith("Pool")
+
+
 def _before_body(nodes: Sequence[onnx.NodeProto]) -> set[str]:
     """The tensors that a convolution, linear layer, pool or resize is computed from."""
     found: set[str] = set()
     for node in reversed(nodes):
-        is_body = node.op_type in _BODY or node.op_type.endswith("Pool")
-        if is_body or (node.op_type != "Shape" and found.intersection(node.output)):
+        if _is_body(node) or (node.op_type != "Shape" and found.intersection(node.output)):
             found.update(read_names(node))
+    return found
+
+
+def _before_divisor(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """The tensors that a divisor or a square root is computed from, with no layer in between."""
+    found: set[str] = set()
+    for node in reversed(nodes):
+        if node.op_type in ("Div", "Reciprocal", "Sqrt"):
+            found.update(node.input[-1:])
+        if not _is_body(node) and node.op_type != "Shape" and found.intersection(node.output):
+            found.update(node.input)
     return found
 
 
@@ -82,6 +97,7 @@ class _Walk:
         self.types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
         self.problems: list[limits.Problem] = []
         self.before_body = _before_body(graph.node)
+        self.before_divisor = _before_divisor(graph.node)
         self.after_nms: set[str] = set()
         self.after_refusal: set[str] = set()
         self.readers: dict[str, list[str]] = defaultdict(list, {name: ["output"] for name in self.outputs})
@@ -159,6 +175,7 @@ class _Walk:
         self.visit([*branch.node, *(helper.make_node("Identity", [a.name], [b]) for a, b in results)])
 
     def _visit_node(self, node: onnx.NodeProto) -> None:
+        limits.EXPORTABLE.require(node.domain not in _PYTORCH_DOMAINS, "PyTorch cannot export it")
         is_known = _is_standard(node) and onnx.defs.has(node.op_type, self.opset)
         limits.KNOWN_OPERATOR.require(is_known, f"it is not an operator of ONNX opset {self.opset}")
         limits.KNOWN_OPERATOR.require(not node.op_type.startswith("Random"), "its result is random")
@@ -216,6 +233,7 @@ class _Walk:
             self.opset,
             inputs,
             in_head=not self.before_body.intersection(node.output),
+            in_norm=node.output[0] in self.before_divisor,
             is_integer=self.types[node.output[0]] not in _FLOATS,
             used_outputs=[name in self.readers for name in node.output],
             after_nms=node.output[0] in self.after_nms,

@@ -1,6 +1,9 @@
 """Says what a model file is from its contents, since names such as `.pt` cover four formats."""
 
+import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -33,10 +36,10 @@ def damaged(path: Path, kind: str, reason: object) -> UserError:
     return UserError(f"{path} is a truncated or damaged {kind} ({detail[:200]}). Copy or save it again.")
 
 
-def check_size(path: Path, size_bytes: int) -> None:
-    if size_bytes > limits.MAX_FILE_BYTES:
+def check_size(path: Path, size_bytes: int, most_bytes: int = limits.MAX_FILE_BYTES) -> None:
+    if size_bytes > most_bytes:
         raise UserError(
-            f"{path} holds {size_bytes / 2**30:.1f} GiB, and the limit is {limits.MAX_FILE_BYTES >> 30} GiB. "
+            f"{path} holds {size_bytes / 2**30:.1f} GiB, and the limit is {most_bytes >> 30} GiB. "
             "If it is a training checkpoint, save the model's state_dict alone."
         )
 
@@ -51,6 +54,16 @@ def already_quantized(name: object, sign: str) -> UserError:
         f"{name} is already quantized (it has {sign}). Give the float model that it was made from: the "
         "overlay needs scales of its own."
     )
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Lets the user's file import its neighbours, as it would when run as a script."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
 
 
 def _identify_archive(path: Path) -> FileKind:
@@ -93,6 +106,7 @@ def identify(path: Path) -> FileKind:
     if head[4:8] == b"TFL3":
         raise UserError(f"{path} is {_TFLITE}")
     if head.startswith(b"\x08") and path.name != "saved_model.pb":
+        check_size(path, path.stat().st_size, limits.MAX_ONNX_BYTES)
         return "onnx"
     if head.startswith(b"PK"):
         return _identify_archive(path)

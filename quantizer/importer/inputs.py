@@ -105,6 +105,18 @@ def _pixels(
     return Pixels(mean, std, options.bgr, order, fit, resize, known.interpolation if known else "bilinear")
 
 
+def _batch_size(model: OnnxModel, shapes: Sequence[tuple[int, ...]]) -> int:
+    """The first axis of an image, or else one that every input and output has."""
+    if images := [shape for shape in shapes if _image_order(shape)]:
+        return images[0][0]
+    ends = [
+        declared_shape(value) or [] for value in (*model.structure.graph.input, *model.structure.graph.output)
+    ]
+    firsts = {tuple(shape[:1]) for shape in ends}
+    is_shared = all(len(shape) > 1 for shape in shapes) and len(firsts - {(None,)}) <= 1 and () not in firsts
+    return shapes[0][0] if is_shared else 1
+
+
 def resolve_inputs(model: OnnxModel, options: ImportOptions, defaults: Defaults) -> tuple[Input, ...]:
     values = model.structure.graph.input
     if not values:
@@ -122,7 +134,7 @@ def resolve_inputs(model: OnnxModel, options: ImportOptions, defaults: Defaults)
             f"--mean, --std and --bgr are for images, and the input shape {spelled(inputs[0].source_shape)} "
             "is not that of an image with 1, 3 or 4 channels. Leave them out, and give --calib float32 arrays"
         )
-    batch = next((entry.source_shape[0] for entry in inputs if _image_order(entry.source_shape)), 1)
+    batch = _batch_size(model, [entry.source_shape for entry in inputs])
     return tuple(
         replace(entry, source_shape=(1, *entry.source_shape[1:]))
         if entry.source_shape[:1] == (batch,)

@@ -8,15 +8,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, inliner, numpy_helper
+from onnx import external_data_helper, inliner, numpy_helper, version_converter
 
 from qcompile.quantizer import limits
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.importer import files
 from qcompile.quantizer.importer.convert import read_names
 from qcompile.quantizer.importer.names import layer_names
+from qcompile.quantizer.importer.operation import evaluate
 from qcompile.quantizer.importer.source import OnnxModel
 
+_OPSET_THAT_ALWAYS_RUNS = 22
 _QUANTIZED = (
     "QuantizeLinear",
     "DequantizeLinear",
@@ -76,6 +78,17 @@ def _spell_out_padding(node: onnx.NodeProto) -> None:
         node.CopyFrom(onnx.helper.make_node("Conv", node.input, node.output, node.name, **settings))
 
 
+def _stop_training(node: onnx.NodeProto) -> None:
+    """Puts a BatchNorm or a Dropout in evaluation mode."""
+    if node.op_type == "Dropout":
+        del node.input[2:]
+    elif node.op_type == "BatchNormalization":
+        del node.output[1:]
+        for attribute in node.attribute:
+            if attribute.name == "training_mode":
+                attribute.i = 0
+
+
 def from_proto(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> OnnxModel:
     """Takes the initializers out of `model`, and adds them to `weights`. Neither counts as an input."""
     graph = model.graph
@@ -84,6 +97,7 @@ def from_proto(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> Onn
     trimmed = onnx.helper.make_graph(graph.node, graph.name or "model", inputs, graph.output)
     structure = onnx.ModelProto(graph=trimmed, opset_import=model.opset_import)
     for node in structure.graph.node:
+        _stop_training(node)
         if node.op_type == "Conv" and any(attribute.name == "kernel_shape" for attribute in node.attribute):
             _spell_out_padding(node)
     structure.ir_version = min(max(model.ir_version, 4), 10)  # from 4 on, initializers need not be inputs
@@ -104,6 +118,21 @@ def _check(path: Path, model: onnx.ModelProto) -> None:
         )
 
 
+def _runnable(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnxruntime, which runs the FP32 model, may be an opset or two behind the onnx package."""
+    stated = opset = OnnxModel(model, {}).opset
+    while opset > _OPSET_THAT_ALWAYS_RUNS:
+        try:
+            evaluate(onnx.helper.make_node("Identity", ["x"], ["y"]), opset, [np.zeros(1)])
+            break
+        except ValueError:
+            opset -= 1
+    try:
+        return model if opset == stated else version_converter.convert_version(model, opset)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise UserError(f"onnxruntime cannot run ONNX opset {stated}: export with {opset} or less") from error
+
+
 def read(path: Path) -> OnnxModel:
     try:
         model = onnx.load(path, "protobuf", load_external_data=False)
@@ -114,7 +143,7 @@ def read(path: Path) -> OnnxModel:
         files.check_weight_count(path, sum(abs(math.prod(tensor.dims)) for tensor in tensors if tensor.dims))
         for tensor in filter(external_data_helper.uses_external_data, tensors):
             _load_external(path, tensor)
-        return from_proto(model, {})
+        return from_proto(_runnable(model), {})
     except (DecodeError, ValueError, TypeError, KeyError, OSError, onnx.checker.ValidationError) as error:
         raise files.damaged(path, "ONNX file", error) from error
 

@@ -38,6 +38,7 @@ class Operation:
     opset: int
     inputs: Sequence[Any]
     in_head: bool  # no convolution, linear layer, pool or resize comes after it
+    in_norm: bool  # something is divided by what it computes, which needs more than 8 bits
     is_integer: bool  # of the first output
     used_outputs: Sequence[bool]
     after_nms: bool

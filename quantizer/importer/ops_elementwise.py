@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -13,7 +14,7 @@ from qcompile.quantizer.importer import arm, expressions, layout
 from qcompile.quantizer.importer.draft import Draft, Value
 from qcompile.quantizer.importer.expressions import Expression, Term, X, call, clip, leaky, variable
 from qcompile.quantizer.importer.operation import Curve, Operation, Result, converts
-from qcompile.quantizer.importer.views import View
+from qcompile.quantizer.importer.views import Irregular, View
 
 MAX_FUSED_TERMS = 200
 
@@ -76,6 +77,11 @@ def _shrink(op: Operation, x: Expression) -> Expression:
     return call("mask", x - _sign(x) * op.attribute("bias", 0.0), outside)
 
 
+def _is_infinite(op: Operation, x: Expression) -> Expression:
+    above, below = (float(op.attribute(f"detect_{side}", 1)) for side in ("positive", "negative"))
+    return call("equal", x, math.inf) * above + call("equal", x, -math.inf) * below
+
+
 def _folded(name: str) -> Callable[..., Expression]:
     return lambda op, *terms: reduce(lambda a, b: call(name, a, b), terms)
 
@@ -94,6 +100,7 @@ FORMULAS: dict[str, Callable[..., Expression]] = {
     "Celu": lambda op, x: _elu(x, op.attribute("alpha", 1.0), op.attribute("alpha", 1.0)),
     "Clip": _clip,
     "Cos": lambda op, x: call("sin", x + math.pi / 2),
+    "Cosh": lambda op, x: (call("exp", x) + call("exp", -x)) * 0.5,
     "Div": lambda op, a, b: _truncate(a / b) if op.is_integer else a / b,
     "Elu": lambda op, x: _elu(x, op.attribute("alpha", 1.0)),
     "Gelu": _gelu,
@@ -103,6 +110,8 @@ FORMULAS: dict[str, Callable[..., Expression]] = {
         x, op.attribute("alpha", 0.2), op.attribute("beta", 0.5)
     ),
     "HardSwish": lambda op, x: x * expressions.hard_sigmoid(x),
+    "IsInf": _is_infinite,
+    "IsNaN": lambda op, x: _is_zero(call("equal", x, x)),
     "LeakyRelu": lambda op, x: leaky(x, op.attribute("alpha", 0.01)),
     "LessOrEqual": lambda op, a, b: call("less", a, b) + call("equal", a, b),
     "Mean": lambda op, *terms: _folded("add")(op, *terms) / float(len(terms)),
@@ -118,6 +127,7 @@ FORMULAS: dict[str, Callable[..., Expression]] = {
     "Selu": lambda op, x: _elu(x, op.attribute("alpha", 1.67326319)) * op.attribute("gamma", 1.05070102),
     "Shrink": _shrink,
     "Sign": lambda op, x: _sign(x),
+    "Sinh": lambda op, x: (call("exp", x) - call("exp", -x)) * 0.5,
     "Softplus": lambda op, x: _softplus(x),
     "Softsign": lambda op, x: x / (call("abs", x) + 1.0),
     "Sum": _folded("add"),
@@ -230,6 +240,10 @@ def _with_constant(draft: Draft, op: Operation, op_type: str, a: Value, b: Value
 
 def _combine_maps(draft: Draft, op_type: str, names: list[str], swapped: bool) -> str:
     """The first map has the result's shape. With `swapped`, it was the operator's second input."""
+    if op_type in ("Max", "Min"):  # the second, plus by how much the first passes it
+        low, high = (0.0, math.inf) if op_type == "Max" else (-math.inf, 0.0)
+        lead = _combine_maps(draft, "Sub", names.copy(), False)
+        names[0] = draft.add_map(Clip, [lead], draft.maps[lead], low=low, high=high)
     if op_type == "Sub":
         negated = 0 if swapped else 1
         names[negated] = draft.add_affine(names[negated], -1.0, 0.0)
@@ -237,7 +251,7 @@ def _combine_maps(draft: Draft, op_type: str, names: list[str], swapped: bool) -
 
 
 def _with_tensor(draft: Draft, op: Operation, op_type: str, a: View, b: View) -> View | None:
-    if op_type not in ("Add", "Sub", "Mul"):
+    if op_type not in ("Add", "Sub", "Mul", *(() if op.in_head else ("Max", "Min"))):
         return None
     if op.in_head and not all(draft.is_map(x) and x.size >= draft.base_size(x) for x in (a, b)):
         return None
@@ -248,6 +262,12 @@ def _with_tensor(draft: Draft, op: Operation, op_type: str, a: View, b: View) ->
         return layout.rebased(a, _combine_maps(draft, op_type, [*a.bases, *b.bases], False))
     shape = np.broadcast_shapes(a.shape, b.shape)
     large, small = large.broadcast(shape), small.reshape((1,) * (len(shape) - small.ndim) + small.shape)
+    if len(shape) > 4:  # groups of channels, as in split attention
+        small = small.broadcast((*shape[:-2], *small.shape[-2:]))
+        with suppress(Irregular):
+            a, b = (x.reshape((1, math.prod(shape[:-2]), *x.shape[-2:])) for x in (large, small))
+            result = _with_tensor(draft, op, op_type, *((b, a) if swapped else (a, b)))
+            return result and result.reshape(shape)
     found = layout.find_layout(draft, large)
     if found is None:
         return None
@@ -261,7 +281,7 @@ def _with_tensor(draft: Draft, op: Operation, op_type: str, a: View, b: View) ->
 
 def _on_overlay(draft: Draft, op: Operation, values: Sequence[Value]) -> Value | None:
     op_type = "Add" if op.type in ("Sum", "Mean") else op.type
-    if op_type not in ("Add", "Sub", "Mul", "Div", "PRelu"):
+    if op_type not in ("Add", "Sub", "Mul", "Div", "PRelu", "Max", "Min"):
         return None
     result: Value | None = values[0]
     for value in values[1:]:
@@ -282,8 +302,9 @@ def _elementwise(draft: Draft, op: Operation) -> Result:
     if curve := _extend_curve(draft, op, formula, shape):
         return curve
     values = [settle(draft, value) for value in op.inputs]
+    values = [value.unbroadcast() if isinstance(value, View) else value for value in values]  # `expand_as`
     result = _on_overlay(draft, op, values)
-    return arm.compute(draft, formula, *values) if result is None else result
+    return arm.broadcast(arm.compute(draft, formula, *values) if result is None else result, shape)
 
 
 @converts("CastLike")

@@ -1,12 +1,13 @@
 """Converters for reductions, normalisations and the selection of results. Most of these run on the ARM."""
 
+import functools
 import math
 
 import numpy as np
 
 from qcompile.quantizer import host, limits
-from qcompile.quantizer.float_graph import AveragePool
-from qcompile.quantizer.graph import MaxPool
+from qcompile.quantizer.float_graph import Add, AveragePool
+from qcompile.quantizer.graph import MaxPool, Window
 from qcompile.quantizer.importer import arm, layout
 from qcompile.quantizer.importer.draft import Draft, Value
 from qcompile.quantizer.importer.expressions import Expression, X, call, variable
@@ -16,6 +17,7 @@ from qcompile.quantizer.importer.ops_pooling import reduce_on_overlay
 from qcompile.quantizer.importer.views import View
 
 Y, Z = variable(1), variable(2)
+_MOST_ADDED_TERMS = 4  # a longer sum of channels is a convolution
 
 # The formula before, the ARM's reduction, and the formula after, in which Y is the number of values.
 _REDUCTIONS: dict[str, tuple[Expression, str, Expression]] = {
@@ -30,6 +32,10 @@ _REDUCTIONS: dict[str, tuple[Expression, str, Expression]] = {
 
 
 def _reduce_on_arm(draft: Draft, op_type: str, x: Value, axes: list[int]) -> Value:
+    if op_type == "ReduceLogSumExp":
+        peak = arm.reduce(draft, "max", x, axes)
+        total = arm.reduce(draft, "sum", arm.compute(draft, call("exp", X - Y), x, peak), axes)
+        return arm.compute(draft, call("log", X) + Y, total, peak)
     before, reduction, after = _REDUCTIONS[op_type]
     total = arm.reduce(draft, reduction, arm.compute(draft, before, x), axes)
     return arm.compute(draft, after, total, np.array(x.size // total.size, np.float32))
@@ -41,7 +47,34 @@ def _dropping(draft: Draft, op: Operation, x: Value, axes: list[int]) -> Value:
     return layout.reshape(draft, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-@converts(*_REDUCTIONS)
+def _sum_channels(draft: Draft, x: View, axes: list[int], averaged: bool) -> View | None:
+    """A sum over axes that only step through a map's channels. Reduced axes stay, with a size of 1."""
+    if not draft.is_map(x) or x.has_holes:
+        return None
+    _, height, width = draft.base_shape(x)
+    area = height * width
+    kept = View(x.bases, 0, tuple(steps[:1] if k in axes else steps for k, steps in enumerate(x.steps)))
+    terms = View(x.bases, x.offset, tuple(x.steps[axis] for axis in axes)).positions()
+    across = [k for k, steps in enumerate(kept.steps) if not (steps % area).any()]
+    inside = View(x.bases, 0, tuple(steps for k, steps in enumerate(kept.steps) if k not in across))
+    if (terms % area).any() or not inside.is_permutation(area):
+        return None
+    firsts = View(x.bases, 0, tuple(kept.steps[k] for k in across))
+    index = np.add.outer(firsts.positions(), terms).ravel() // area
+    weight = np.full((firsts.size, len(terms), 1, 1), 1 / len(terms) if averaged else 1)
+    if len(terms) <= _MOST_ADDED_TERMS:
+        parts = [layout.pick_channels(draft, x.bases, part) for part in index.reshape(firsts.size, -1).T]
+        total = functools.reduce(lambda a, b: draft.add_map(Add, [a, b], draft.maps[a]), parts)
+        total = draft.add_affine(total, weight.flat[0], 0.0)
+    else:
+        picked = layout.pick_channels(draft, x.bases, index)
+        total = draft.add_conv(picked, weight, None, Window(), groups=firsts.size)
+    renumbered = dict(zip(across, View.of(total, firsts.shape).steps, strict=True))
+    steps = (renumbered[k] * area if k in across else steps for k, steps in enumerate(kept.steps))
+    return View((total,), 0, tuple(steps))
+
+
+@converts(*_REDUCTIONS, "ReduceLogSumExp")
 def _reduce(draft: Draft, op: Operation) -> Value:
     x = op.inputs[0]
     stated = op.constant(1, "axes", [] if op.attribute("noop_with_empty_axes", 0) else range(x.ndim))
@@ -52,6 +85,8 @@ def _reduce(draft: Draft, op: Operation) -> Value:
         if pooled and op.type == "ReduceSum":
             pooled = layout.rebased(pooled, draft.add_affine(pooled.bases[0], x.size / pooled.size, 0.0))
         result = pooled
+    if not result and op.type in ("ReduceMean", "ReduceSum") and not (op.in_head or op.in_norm):
+        result = _sum_channels(draft, x, axes, op.type == "ReduceMean")
     return _dropping(draft, op, result or _reduce_on_arm(draft, op.type, x, axes), axes)
 
 
@@ -85,7 +120,7 @@ def _softmax(draft: Draft, op: Operation) -> Value:
     if op.type == "Softmax":
         sizes = x.shape[:axis], x.shape[axis : axes[-1] + 1], x.shape[axes[-1] + 1 :]
         return arm.add(draft, host.Softmax(*map(math.prod, sizes)), [x], x.shape)
-    shifted = arm.compute(draft, X - Y, x, arm.reduce(draft, "max", x, axes))
+    shifted = arm.compute(draft, X - Y, x, arm.reduce(draft, "max", x, axes))  # or large logits lose digits
     total = arm.reduce(draft, "sum", arm.compute(draft, call("exp", X), shifted), axes)
     return arm.compute(draft, X - call("log", Y), shifted, total)
 

@@ -233,6 +233,46 @@ def _matmul(draft: Draft, op: Operation) -> Value:
     return _product(draft, op, *op.inputs)
 
 
+def _einsum_letters(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """Each operand's letters and the result's, with `...` spelled as digits."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    counts = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks, strict=True)]
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    batch = "0123456789"[: max(counts)]
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, counts, strict=True)]
+    return terms, result.replace("...", batch)
+
+
+@converts("Einsum")
+def _einsum(draft: Draft, op: Operation) -> Value:
+    terms, result = _einsum_letters(op.attribute("equation"), [x.ndim for x in op.inputs])
+    is_plain = len(terms) <= 2 and all(len(set(term)) == len(term) for term in terms)
+    limits.EINSUM.require(is_plain, f"its equation is {op.attribute('equation')}")
+    operands = sorted(zip(op.inputs, terms, strict=True), key=lambda pair: isinstance(pair[0], np.ndarray))
+    (a, left), (b, right) = (*operands, (np.ones(()), ""))[:2]
+    sizes = {x: n for value, term in operands for x, n in zip(term, value.shape, strict=True) if n > 1}
+    batch = [x for x in result if x in left and x in right]
+    rows, columns = ([x for x in result if x in term and x not in batch] for term in (left, right))
+    summed = [x for x in dict.fromkeys(left + right) if x not in result]
+
+    def grouped(value: Value, term: str, *groups: list[str]) -> Value:
+        letters = [x for group in groups for x in group]
+        value = value.transpose([term.index(x) for x in letters if x in term])
+        value = value.reshape([sizes.get(x, 1) if x in term else 1 for x in letters])
+        value = arm.broadcast(value, [sizes.get(x, 1) for x in letters])
+        shape = [math.prod(sizes.get(x, 1) for x in group) for group in groups]
+        return layout.reshape(draft, value, shape if batch else shape[1:])
+
+    product = _product(
+        draft, op, grouped(a, left, batch, rows, summed), grouped(b, right, batch, summed, columns)
+    )
+    order = batch + rows + columns
+    product = layout.reshape(draft, product, [sizes.get(x, 1) for x in order])
+    return product.transpose([order.index(x) for x in result])
+
+
 @converts("Gemm")
 def _gemm(draft: Draft, op: Operation) -> Value:
     a, b = (

@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from qcompile.quantizer import limits
+from qcompile.quantizer import host, limits
 from qcompile.quantizer.float_graph import AveragePool, Pointwise
-from qcompile.quantizer.graph import MaxPool, Window
+from qcompile.quantizer.graph import MaxPool, Pair, Window
 from qcompile.quantizer.importer import arm, layout
 from qcompile.quantizer.importer.draft import Draft, Value, more_padding
-from qcompile.quantizer.importer.expressions import X, call
+from qcompile.quantizer.importer.expressions import X, call, variable
 from qcompile.quantizer.importer.operation import Operation, converts, evaluate
 from qcompile.quantizer.importer.ops_layers import image_layout, read_window, require_output
+from qcompile.quantizer.importer.ops_movement import take
 from qcompile.quantizer.importer.views import View
 
 
@@ -35,22 +36,47 @@ def _pool_windows(op: Operation) -> tuple[Window, Window]:
     return stated, window
 
 
+def _window_taps(window: Window, axis: int, size: Pair) -> np.ndarray:
+    """The position of each tap of each window along an axis. Padding lies outside the map."""
+    starts = np.arange(window.output_size(*size)[axis]) * window.stride[axis] - window.pads[axis]
+    return starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
+
+
 def add_pool(draft: Draft, kind: type[MaxPool | AveragePool], source: str, window: Window) -> str:
     return source if window == Window() else draft.add_windowed(kind, source, window)
 
 
+def _maximum_positions(draft: Draft, x: View, window: Window, by_columns: bool) -> Value:
+    """Where in `x` each window has its first maximum. The ARM searches a copy of every window."""
+    limits.ARM_INDEX.require(x.size <= host.MAX_INDEX, f"it numbers {x.size:,} values")
+    planes = layout.Layout(x.ndim).planes(x)
+    channels, height, width = planes.shape
+    rows, columns = (_window_taps(window, axis, (height, width)) for axis in (0, 1))
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    shape = channels, *inside.shape[:2], math.prod(window.kernel)
+    pixels = np.where(inside, rows * width + columns, -1).ravel()
+    flat = View.of(layout.to_array(draft, planes), (channels, height * width))
+    taps = layout.reshape(draft, take(draft, flat, {1: pixels}, -math.inf), shape)
+    numbers = (columns * height + rows if by_columns else rows * width + columns).ravel()
+    starts = np.arange(0, numbers.size, shape[-1]).reshape(*shape[1:3], 1)
+    best = arm.compute(draft, X + variable(1), arm.reduce(draft, "argmax", taps, [3]), starts)
+    plane_starts = np.arange(channels).reshape(-1, 1, 1, 1) * height * width
+    found = arm.compute(draft, X + variable(1), arm.gather(draft, numbers, best, 0), plane_starts)
+    return found.reshape((1, channels, *shape[5 - x.ndim : 3]))
+
+
 @converts("MaxPool", "GlobalMaxPool")
-def _max_pool(draft: Draft, op: Operation) -> Value:
-    op.without_effect("storage_order")  # of the indices
-    limits.POOL_INDICES.require(not any(op.used_outputs[1:]), "the model reads the positions of its maxima")
-    x = op.inputs[0]
+def _max_pool(draft: Draft, op: Operation) -> list[Value]:
+    x, by_columns = op.inputs[0], bool(op.attribute("storage_order", 0))
     lying = image_layout(x)
     _, window = _pool_windows(op)
+    positions = [_maximum_positions(draft, x, window, by_columns)] if any(op.used_outputs[1:]) else []
     planes = lying.planes(x)
     if planes.fill <= np.finfo(np.float32).min:  # padding that never wins is the pool's own
         planes, pads = layout.strip_padding(planes)
         window = more_padding(window, pads)
-    return lying.tensor(draft, add_pool(draft, MaxPool, layout.to_map(draft, planes), window))
+    return [lying.tensor(draft, add_pool(draft, MaxPool, layout.to_map(draft, planes), window)), *positions]
 
 
 def _is_across_channels(op: Operation) -> bool:
@@ -74,9 +100,8 @@ def _average_pool(draft: Draft, op: Operation) -> Value:
     size = draft.maps[source][1:]
     counted_pads = stated.pads if op.attribute("count_include_pad", 0) else (0, 0, 0, 0)
     taps, is_uniform = [], True
-    for axis, count in enumerate(window.output_size(*size)):
-        starts = np.arange(count) * window.stride[axis] - window.pads[axis]
-        positions = starts[:, None] + np.arange(window.kernel[axis]) * window.dilation[axis]
+    for axis in (0, 1):
+        positions = _window_taps(window, axis, size)
         counted = (positions >= -counted_pads[axis]) & (positions < size[axis] + counted_pads[axis + 2])
         inside = (positions >= 0) & (positions < size[axis])
         taps.append((positions, inside / np.maximum(counted.sum(axis=1, keepdims=True), 1)))
@@ -160,6 +185,9 @@ def _resize(draft: Draft, op: Operation) -> Value:
         op.without_effect(*(attribute.name for attribute in op.node.attribute))
         return x
     taps = {axis: _resize_taps(op, x.shape[axis], is_size, amount) for axis, amount in amounts.items()}
+    is_nearest = all(np.isin(weights, (0, 1)).all() for _, weights in taps.values())
+    if is_nearest and (op.in_head or op.is_integer) and not draft.is_map(x):  # such as class numbers
+        return take(draft, x, {axis: positions[weights == 1] for axis, (positions, weights) in taps.items()})
     order = sorted(taps, key=lambda axis: len(taps[axis][0]) / x.shape[axis])  # the smallest map in between
     choices = [layout.find_layout(draft, x), *layout.layouts(x.shape)]
     lying = next((choice for choice in choices if choice and taps.keys() <= choice.spatial_axes.keys()), None)

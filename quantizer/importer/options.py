@@ -10,6 +10,7 @@ from qcompile.quantizer.graph import Pixels
 class ImportOptions:
     arch: str | None = None  # a torchvision or timm name, or `file.py:factory`, for a file of weights alone
     input_shapes: tuple[tuple[int, ...], ...] = ()  # one per input, in the model's order
+    sample_shapes: tuple[tuple[int, ...], ...] = ()  # of the user's data, where nothing else gives the shapes
     mean: tuple[float, ...] | None = None  # of pixel / 255, in the order of the model's channels
     std: tuple[float, ...] | None = None
     bgr: bool = False

@@ -11,6 +11,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from qcompile.quantizer.errors import UserError
+from qcompile.quantizer.float_graph import FloatGraph
 from qcompile.quantizer.graph import Input
 from qcompile.quantizer.importer.operation import make_session
 
@@ -50,6 +51,19 @@ def preprocess(entry: Input, frames: np.ndarray) -> np.ndarray:
         if entry.pixels.order == "chw":
             frames = frames.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(frames, np.float32).reshape(-1, *entry.source_shape)
+
+
+def random_frames(graph: FloatGraph, count: int = 1) -> dict[str, np.ndarray]:
+    """Seeded noise, in the executors' form."""
+    random = np.random.default_rng(1)
+    frames: dict[str, np.ndarray] = {}
+    for entry in graph.inputs:
+        if entry.pixels:
+            channels, height, width = graph.maps[entry.name]
+            frames[entry.name] = random.integers(0, 256, (count, height, width, channels), np.uint8)
+        else:
+            frames[entry.name] = random.standard_normal((count, *entry.source_shape), np.float32)
+    return frames
 
 
 def _fitted(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:

@@ -1,10 +1,8 @@
 """Reads each of PyTorch's formats, and timm models on the Hugging Face hub, into a module."""
 
-import io
 import json
+import math
 import re
-import warnings
-import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +13,9 @@ import torch
 from torch import nn
 
 from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.importer import architectures, files, pickles
-from qcompile.quantizer.importer.architectures import State
+from qcompile.quantizer.importer import architectures, files, pickles, torch_programs, torchvision_models
 from qcompile.quantizer.importer.options import Defaults, ImportOptions
+from qcompile.quantizer.importer.states import ARCH_FORMS, State
 from qcompile.quantizer.importer.tracing import unwrapped
 
 _WEIGHT_KEYS = (
@@ -30,6 +28,8 @@ _WEIGHT_KEYS = (
     "weights",
     "params",
 )
+_HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _WRAPPER_PREFIXES = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")
 
 
@@ -66,113 +66,52 @@ def _clean_state(path: Path, saved: Mapping) -> State:
     return {_WRAPPER_PREFIXES.sub("", key): x for key, x in tensors.items()}
 
 
+def _unwrappings(state: State) -> list[State]:
+    """The weights as they are, and without each training wrapper's attribute, such as `model.`."""
+    prefixes = {"".join(key.partition(".")[:2]) for key, x in state.items() if x.dim() > 1}
+    if len(prefixes) != 1 or not (prefix := prefixes.pop()).endswith("."):
+        return [state]
+    inner = {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
+    return [state, *_unwrappings(inner)]
+
+
 def _from_state(path: Path, saved: Mapping, arch: str | None) -> tuple[nn.Module, Defaults]:
     state = _clean_state(path, saved)
-    versions = [state]
-    if len({key.partition(".")[0] for key in state}) == 1:  # a training wrapper's attribute, such as `model.`
-        versions.append({key.partition(".")[2]: x for key, x in state.items()})
+    versions = _unwrappings(state)
     if arch is not None:
         return architectures.build(arch, versions)
+    if path.name in _HUB_WEIGHTS and (config := _timm_config(path.with_name("config.json"))):
+        return _from_config(config, state)
     for version in versions:
-        if found := architectures.recognise(version):
+        if found := torchvision_models.recognise(version):
             return found
     raise UserError(
         f"{path} holds weights alone, and they are not those of a torchvision model (its keys start with "
-        f"{', '.join(list(state)[:3])}). Name the architecture: {architectures.ARCH_FORMS}"
+        f"{', '.join(list(state)[:3])}). Name the architecture: {ARCH_FORMS}"
     )
 
 
 def _read_safetensors(path: Path) -> Mapping:
     try:
+        with path.open("rb") as file:
+            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_HEADER_BYTES)))
+        header.pop("__metadata__", None)
+        files.check_weight_count(path, sum(math.prod(entry["shape"]) for entry in header.values()))
         return safetensors.torch.load_file(path)
-    except safetensors.SafetensorError as error:
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise files.damaged(path, "safetensors file", error) from error
-
-
-def _check_exported(path: Path) -> None:
-    """Refuses the parts of a `.pt2` archive that `torch.export.load` would run as code."""
-    with zipfile.ZipFile(path) as archive:
-        for name in archive.namelist():
-            is_code = "aotinductor" in name or name.endswith(".so")
-            if name.endswith(".json"):
-                is_code |= _holds_code(json.loads(archive.read(name)))
-            elif name.endswith(".pt") and archive.getinfo(name).file_size:
-                with io.BytesIO(archive.read(name)) as saved:
-                    is_code |= bool(torch.serialization.get_unsafe_globals_in_checkpoint(saved))
-            if is_code:
-                raise UserError(
-                    f"{path} holds pickled objects or compiled code ({name}), and is not loaded. Export the "
-                    "model to ONNX or, if you trust the file, give --trust-pickle."
-                )
-
-
-_SIZE_FORMULA = re.compile(
-    r"(Symbol|Integer|Rational|Add|Mul|Pow|Max|Min|Mod|PythonMod|FloorDiv|CeilDiv|True|False|None"
-    r"|[a-z]+=|'?[su]\d+'?|[-+*/(), \d])*"
-)
-
-
-def _holds_code(value: Any) -> bool:
-    if isinstance(value, dict):
-        if value.get("use_pickle") or not _SIZE_FORMULA.fullmatch(str(value.get("expr_str", ""))):
-            return True
-        value = list(value.values())
-    return isinstance(value, list) and any(map(_holds_code, value))
-
-
-def _in_evaluation_mode(module: torch.fx.GraphModule) -> None:
-    """An exported program has `training` written into each call."""
-    for node in module.graph.nodes:
-        schema = getattr(node.target, "_schema", None)
-        if schema is None or not re.search("batch_norm|dropout", schema.name):
-            continue
-        has_statistics = "dropout" in schema.name or node.args[3] is not None
-        for position, argument in enumerate(schema.arguments[: len(node.args)]):
-            if argument.name in ("training", "train") and has_statistics:
-                node.update_arg(position, False)
-    for node in list(module.graph.nodes):
-        is_counter = node.args and "num_batches_tracked" in str(getattr(node.args[0], "target", ""))
-        if (is_counter or "_assert" in str(node.target)) and not node.users:
-            module.graph.erase_node(node)
-    module.recompile()
-
-
-def _read_exported(path: Path, trusted: bool) -> tuple[nn.Module, Defaults]:
-    if not trusted:
-        _check_exported(path)
-    with path.open("rb") as file:
-        program = torch.export.load(file)
-    module = program.module(check_guards=False)
-    module._forward_pre_hooks.clear()  # they insist on the batch size of the example
-    _in_evaluation_mode(module)
-    examples = program.example_inputs[0] if program.example_inputs else ()
-    return module, Defaults(tuple(tuple(x.shape) for x in examples if isinstance(x, torch.Tensor)))
-
-
-def _read_program(path: Path, kind: files.FileKind, trusted: bool) -> tuple[nn.Module, Defaults]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if kind == "exported":
-                module, defaults = _read_exported(path, trusted)
-            else:
-                module, defaults = torch.jit.load(path, map_location="cpu"), Defaults()
-    except UserError:
-        raise
-    except Exception as error:  # torch's readers raise almost anything
-        raise files.damaged(path, "PyTorch program", error) from error
-    found = architectures.recognise(module.state_dict())
-    if found and architectures.computes_the_same(module, *found):
-        return module, replace(found[1], input_shapes=defaults.input_shapes or found[1].input_shapes)
-    return module, defaults
 
 
 def read(path: Path, kind: files.FileKind, options: ImportOptions) -> tuple[nn.Module, Defaults]:
     if kind in ("torchscript", "exported"):
-        return _read_program(path, kind, options.trust_pickle)
-    saved = _read_safetensors(path) if kind == "safetensors" else pickles.load(path, options.trust_pickle)
-    found = _find_model(path, saved)
+        return torch_programs.read(path, kind, options.trust_pickle)
+    if kind == "safetensors":
+        return _from_state(path, _read_safetensors(path), options.arch)
+    found = _find_model(path, pickles.load(path, options.trust_pickle, options.arch is not None))
     if not isinstance(found, nn.Module):
         return _from_state(path, found, options.arch)
+    if any(isinstance(layer, pickles.ForeignLayer) for layer in found.modules()):
+        return _from_state(path, found.state_dict(), options.arch)
     return unwrapped(found), architectures.defaults_of(unwrapped(found))
 
 
@@ -189,18 +128,33 @@ def _download(name: str, file: str) -> Path:
         ) from error
 
 
-def fetch(name: str) -> tuple[nn.Module, Defaults]:
-    """A timm model by its name on the hub, with the preprocessing and class names published beside it."""
-    timm = architectures.import_timm(f"loading {name} by name")
-    config = json.loads(_download(name, "config.json").read_text(encoding="utf-8"))
-    arch = config.get("architecture", "")
-    if not timm.is_model(arch):
-        raise UserError(f"{name} is not a timm model. Export it to ONNX, and give that file.")
-    weights = _download(name, "model.safetensors")
+def _timm_config(path: Path) -> dict | None:
+    """The contents of a `config.json`, if it is the one that timm publishes beside a model's weights."""
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return config if isinstance(config, dict) and {"architecture", "num_classes"} <= config.keys() else None
+
+
+def _from_config(config: dict, state: State) -> tuple[nn.Module, Defaults]:
+    arch, class_count = config["architecture"], config["num_classes"]
+    if not architectures.import_timm(arch).is_model(arch):
+        raise UserError(f"this version of timm has no architecture {arch!r}: pip install --upgrade timm")
+    model = architectures.build_timm(
+        arch, state, **{"num_classes": class_count, **config.get("model_args", {})}
+    )
     published = config.get("pretrained_cfg", config)
-    class_count = config.get("num_classes", published.get("num_classes"))
-    settings = {"num_classes": class_count, **config.get("model_args", {})}
-    model = architectures.build_timm(arch, _clean_state(weights, _read_safetensors(weights)), **settings)
     defaults = architectures.timm_defaults({**published, "num_classes": class_count}, class_count)
     labels = config.get("label_names")
     return model, replace(defaults, classes=tuple(map(str, labels))) if isinstance(labels, list) else defaults
+
+
+def fetch(name: str) -> tuple[nn.Module, Defaults]:
+    """A timm model by its name on the hub, with the preprocessing and class names published beside it."""
+    architectures.import_timm(f"loading {name} by name")
+    config = _timm_config(_download(name, "config.json"))
+    if config is None:
+        raise UserError(f"{name} is not a timm model. Export it to ONNX, and give that file.")
+    weights = _download(name, "model.safetensors")
+    return _from_config(config, _clean_state(weights, _read_safetensors(weights)))

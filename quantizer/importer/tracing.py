@@ -13,19 +13,28 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import nn
 
+from qcompile.quantizer import float_run
 from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.importer import files
+from qcompile.quantizer.float_graph import FloatGraph
+from qcompile.quantizer.graph import Host
+from qcompile.quantizer.importer import files, respelling
 from qcompile.quantizer.importer.inputs import check_shape, spelled
 from qcompile.quantizer.importer.onnx_file import from_proto
-from qcompile.quantizer.importer.respelling import Respelling
-from qcompile.quantizer.importer.source import OnnxModel
+from qcompile.quantizer.importer.options import Defaults, ImportOptions
+from qcompile.quantizer.importer.source import OnnxModel, preprocess, random_frames
+
+Shapes = Sequence[tuple[int, ...]]
 
 OPSET = 20
 _HOLDER = "qcompile_model"
+_EXPORT_IT = "Change the model, or export it yourself with torch.onnx.export and give the ONNX file."
+_TOLERANCE = 0.005  # of an output's largest value
+_DIFFERING_SHARE = 0.05  # of its values: rounding may flip a few comparisons
 
 
 def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
@@ -48,7 +57,7 @@ class _Flat(nn.Module):
         self.output_names: list[str] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with Respelling():
+        with respelling.for_export():
             outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
         self.output_names = list(outputs)
         return tuple(outputs.values())
@@ -74,7 +83,7 @@ def unwrapped(model: nn.Module) -> nn.Module:
     return unwrapped(model.get_submodule("_orig_mod")) if hasattr(model, "_orig_mod") else model
 
 
-def _as_float32(name: str, model: nn.Module) -> nn.Module:
+def as_float32(name: str, model: nn.Module) -> nn.Module:
     for module in model.modules():
         if ".quantized" in type(module).__module__ or hasattr(module, "_packed_params"):
             raise files.already_quantized(name, "quantized layers")
@@ -119,55 +128,89 @@ def _summary(error: Exception) -> str:
     return (lines[-1] if "TorchScript interpreter" in lines[0] else lines[0])[:400]
 
 
-def to_onnx(name: str, model: nn.Module, shapes: Sequence[tuple[int, ...]]) -> OnnxModel:
+def _export(flat: _Flat, examples: tuple[torch.Tensor, ...], operators: Any) -> onnx.ModelProto:
+    model = flat.get_submodule(_HOLDER)
+    is_script = isinstance(model, torch.jit.ScriptModule)
+    file = io.BytesIO()
+    torch._C._jit_set_onnx_log_enabled(False)  # or a failure prints the whole graph
+    torch.onnx.export(
+        torch.jit.trace(flat, examples, check_trace=False) if is_script else flat,
+        examples,
+        file,  # type: ignore[arg-type]
+        dynamo=False,
+        opset_version=OPSET,
+        input_names=_input_names(model, len(examples)),
+        output_names=flat.output_names,
+        training=torch.onnx.TrainingMode.PRESERVE,
+        do_constant_folding=False,  # it would fold BatchNorm, and lose its statistics
+        export_params=is_script,  # otherwise they are taken from the module, which saves three copies
+        keep_initializers_as_inputs=True,
+        operator_export_type=operators,
+    )
+    return onnx.load_from_string(file.getvalue())
+
+
+def example_shapes(name: str, options: ImportOptions, defaults: Defaults) -> Shapes:
+    """What to trace with. A batch of images has one frame, unless the file has another number written in."""
+    shapes = options.input_shapes or defaults.input_shapes or options.sample_shapes
     if not shapes:
         raise UserError(
             f"{name} does not say what it takes: give --input-shape, such as --input-shape 1,3,224,224"
         )
     for shape in shapes:
         check_shape(shape)
-    model = _as_float32(name, model)
-    is_script = isinstance(model, torch.jit.ScriptModule)
+    given = next((shape[0] for shape in shapes if len(shape) == 4), None)
+    frames = defaults.input_shapes[0][:1] if defaults.input_shapes else (1,)
+    return [(*frames, *shape[1:]) if shape[:1] == (given,) else shape for shape in shapes]
+
+
+def to_onnx(name: str, model: nn.Module, shapes: Shapes) -> OnnxModel:
     flat = _Flat(model)
     generator = torch.Generator().manual_seed(0)
-    examples = tuple(
-        torch.rand((1, *shape[1:]) if len(shape) == 4 else shape, generator=generator) for shape in shapes
-    )
-    file = io.BytesIO()
+    examples = tuple(torch.rand(shape, generator=generator) for shape in shapes)
     with evaluating(flat), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         try:
             flat(*examples)
         except Exception as error:  # the model's own code may raise anything
             given = " and ".join(map(spelled, shapes))
             raise UserError(
-                f"{name} fails on the input shape {given}: {_summary(error)}\nCheck --input-shape."
+                f"{name} fails on the input shape {given}: {_summary(error)}\nCheck --input-shape. It starts "
+                "with the batch size, as in 1,3,224,224, and is given once for each input."
             ) from error
         if not flat.output_names:
             raise UserError(f"{name} returns no tensor")
         try:
-            torch.onnx.export(
-                torch.jit.trace(flat, examples, check_trace=False) if is_script else flat,
-                examples,
-                file,  # type: ignore[arg-type]
-                dynamo=False,
-                opset_version=OPSET,
-                input_names=_input_names(model, len(examples)),
-                output_names=flat.output_names,
-                training=torch.onnx.TrainingMode.PRESERVE,
-                do_constant_folding=False,  # it would fold BatchNorm, and lose its statistics
-                export_params=is_script,  # otherwise they are taken from the module, which saves three copies
-                keep_initializers_as_inputs=True,
-                operator_export_type=torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH,  # to list all that fail
-            )
+            try:
+                proto = _export(flat, examples, torch.onnx.OperatorExportTypes.ONNX)
+            except torch.onnx.OnnxExporterError:  # it stops at the first, and the user needs the whole list
+                proto = _export(flat, examples, torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH)
         except Exception as error:
-            raise UserError(
-                f"PyTorch cannot convert {name}: {_summary(error)}\nReplace that operator, or export the "
-                "model yourself with torch.onnx.export and give the ONNX file."
-            ) from error
-    proto = onnx.load_from_string(file.getvalue())
+            raise UserError(f"PyTorch cannot convert {name}: {_summary(error)}\n{_EXPORT_IT}") from error
     _without_holder(proto)
     wanted = {value.name for value in proto.graph.input}
-    weights = (
-        {} if is_script else {key: x.numpy().copy() for key, x in model.state_dict().items() if key in wanted}
+    wanted -= {tensor.name for tensor in proto.graph.initializer}
+    return from_proto(
+        proto, {key: x.numpy().copy() for key, x in model.state_dict().items() if key in wanted}
     )
-    return from_proto(proto, weights)
+
+
+def check_faithful(name: str, model: nn.Module, shapes: Shapes, graph: FloatGraph) -> None:
+    """Tracing follows one input and freezes whatever is not a PyTorch call, so try the result on another."""
+    if any(isinstance(node, Host) and node.kind in ("topk", "nms") for node in graph.nodes):
+        return  # rounding alone can reorder their results
+    frames = random_frames(graph)
+    inputs = [
+        torch.from_numpy(preprocess(entry, frames[entry.name])[0]).expand(shape).contiguous()
+        for entry, shape in zip(graph.inputs, shapes, strict=True)
+    ]
+    with evaluating(model), torch.no_grad(), respelling.without_dropout():
+        results = [x.float().numpy() for _, x in _named_tensors(model(*inputs), "")]
+    for (output, actual), expected in zip(float_run.run(graph, frames).items(), results, strict=True):
+        first = expected.ravel()[: actual.size]  # of a batch, the first frame
+        error = np.abs(actual.ravel() - first) if expected.size % actual.size == 0 else np.inf
+        if np.mean(error > _TOLERANCE * np.abs(expected).max() + 1e-6) > _DIFFERING_SHARE:
+            raise UserError(
+                f"tracing {name} gives a model whose {output!r} differs from PyTorch's. Its forward() must "
+                "not branch on the input's values, keep state or draw random numbers, or compute outside "
+                f"PyTorch. {_EXPORT_IT}"
+            )

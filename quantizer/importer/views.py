@@ -96,6 +96,10 @@ class View:
         steps = (np.broadcast_to(axis, size) for axis, size in zip(padded.steps, shape, strict=True))
         return replace(self, steps=tuple(steps))
 
+    def unbroadcast(self) -> "View":
+        """The view with a size of 1 on each axis along which it only repeats."""
+        return replace(self, steps=tuple(axis if axis.any() else axis[:1] for axis in self.steps))
+
     def reshape(self, shape: Sequence[int]) -> "View":
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")

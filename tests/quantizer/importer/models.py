@@ -12,7 +12,7 @@ from torch import nn
 from qcompile.quantizer import float_run
 from qcompile.quantizer.graph import Host, ToMap
 from qcompile.quantizer.importer import ImportOptions, load_model
-from qcompile.quantizer.importer.source import preprocess
+from qcompile.quantizer.importer.source import preprocess, random_frames
 
 SHARED_MODELS = Path(__file__).parents[3].parent / "shared" / "data" / "models"
 needs_shared = pytest.mark.skipif(not SHARED_MODELS.is_dir(), reason="needs third-party models in ../shared")
@@ -65,18 +65,6 @@ def load_onnx(model, folder, **options):
     return load_model(folder / "model.onnx", ImportOptions(**options))
 
 
-def random_frames(graph, count=2, seed=1):
-    random = np.random.default_rng(seed)
-    frames = {}
-    for entry in graph.inputs:
-        if entry.pixels:
-            channels, height, width = graph.maps[entry.name]
-            frames[entry.name] = random.integers(0, 256, (count, height, width, channels), np.uint8)
-        else:
-            frames[entry.name] = random.normal(size=(count, *entry.source_shape)).astype(np.float32)
-    return frames
-
-
 def assert_close(actual, expected, tolerance=1e-4):
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
@@ -84,7 +72,7 @@ def assert_close(actual, expected, tolerance=1e-4):
 
 def assert_matches(imported, module=None):
     """The float graph agrees with onnxruntime on the source, and with the module itself if there is one."""
-    graph, frames = imported.graph, random_frames(imported.graph)
+    graph, frames = imported.graph, random_frames(imported.graph, 2)
     actual = float_run.run(graph, frames)
     for name, expected in imported.run_source(frames).items():
         assert_close(actual[name], expected)

@@ -37,6 +37,27 @@ def as_map(x):
     return x[:, :, None, None]
 
 
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x * x.sigmoid()
+
+
+def split_attention(x, gates):
+    groups = x.view(1, 2, C // 2, H, W)
+    return (groups * gates(groups.sum(1).mean((2, 3), keepdim=True)).view(1, 2, -1, 1, 1).sigmoid()).sum(1)
+
+
+def unpooled(x, layer):
+    pooled, positions = F.max_pool2d(x, 2, return_indices=True)
+    return F.max_unpool2d(layer(pooled), positions, 2, output_size=x.shape)
+
+
+def layer_norm_by_hand(x):
+    centred = x - x.mean(1, keepdim=True)
+    return centred / (centred.pow(2).mean(1, keepdim=True) + 1e-6).sqrt()
+
+
 CONVOLUTIONS = {
     "same padding, even kernel": conv(kernel=2, padding="same"),
     "same padding, dilated": conv(kernel=3, padding="same", dilation=2),
@@ -84,6 +105,7 @@ POOLS = {
     "adaptive average": nn.AdaptiveAvgPool2d((4, 3)),
     "adaptive average that enlarges": nn.AdaptiveAvgPool2d((12, None)),
     "adaptive max": nn.AdaptiveMaxPool2d((4, 3)),
+    "average with its own divisor": nn.AvgPool2d(3, 2, 1, count_include_pad=False, divisor_override=5),
     "power average": nn.LPPool2d(2, 2),
 }
 LINEAR_LAYERS = {
@@ -96,6 +118,8 @@ LINEAR_LAYERS = {
     "linear on channels": chain(
         lambda x: x.permute(0, 2, 3, 1), nn.Linear(C, 5), nn.GELU(), lambda x: x.permute(0, 3, 1, 2)
     ),
+    "einsum": chain(lambda x: torch.einsum("bchw,oc->bohw", x, fixed(5, C))),
+    "spectral norm": nn.utils.parametrizations.spectral_norm(conv()),
     "joined pools": chain(
         lambda x: torch.cat([x.mean((2, 3)), x.amax((2, 3))], 1), nn.Linear(2 * C, 5), as_map
     ),
@@ -110,6 +134,8 @@ ACTIVATIONS = {
     "three readers": Call(lambda x, a, b: a(x) + b(x).relu() + x, conv(), conv(kernel=3, padding=1)),
     "hardswish spelled out": chain(lambda x: x * F.relu6(x + 3) / 6),
     "mish spelled out": chain(lambda x: x * torch.tanh(torch.log(1 + x.exp()))),
+    "an autograd function": chain(Swish.apply),
+    "threshold and hyperbolas": chain(nn.Threshold(0.1, -0.2), lambda x: x.sinh() - x.cosh() * x.expm1()),
     "where": chain(lambda x: torch.where(x > 0.1, x, 0.2 * x * x)),
     **{
         layer.__name__: layer()
@@ -132,6 +158,11 @@ ARITHMETIC = {
     "multiply": Call(lambda x, a: x * a(x), conv()),
     "channel gate": Call(lambda x, a: a(x.mean((2, 3), keepdim=True)).sigmoid() * x, conv()),
     "gate from a linear layer": Call(lambda x, a: x * as_map(a(x.mean((2, 3))).sigmoid()), nn.Linear(C, C)),
+    "expanded gate": Call(lambda x, a: x * a(x.mean((2, 3), keepdim=True)).expand_as(x), conv()),
+    "split attention": Call(split_attention, conv(C // 2, C)),
+    "sum of a stack": Call(lambda x, a: torch.stack([x, a(x), x.relu()]).sum(0), conv()),
+    "mean of the channels": chain(lambda x: x.mean(1, keepdim=True)),
+    "larger and smaller of two": Call(lambda x, a: torch.min(*torch.max(x, a(x)).chunk(2, 1)), conv()),
     "spatial gate": Call(lambda x, a: x * a(x).sigmoid(), conv(C, 1)),
     "row and column gates": chain(lambda x: x * x.mean(3, keepdim=True).sigmoid() * x.mean(2, keepdim=True)),
     "constant per channel": chain(lambda x: (fixed(C, 1, 1) - x.relu()) / (fixed(C, 1, 1).abs() + 1)),
@@ -150,6 +181,12 @@ MOVES = {
     "flip": chain(lambda x: x.flip(1, 3)),
     "weightless shortcut": chain(lambda x: F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 4, 4))),
     "channel shuffle": Call(lambda x, a: shuffled(torch.cat([x[:, ::2], a(x)], 1), 2), conv(C, 4)),
+    "ChannelShuffle": chain(nn.ReLU(), nn.ChannelShuffle(2)),
+    "axes moved and back": chain(lambda x: x.movedim(1, -1).relu().movedim(-1, 1)),
+    "a crop that rounds sizes": chain(lambda x: x[..., round(x.shape[2] / 4) :, : round(x.size(3) / 2)]),
+    "nearest-exact": nn.Upsample(scale_factor=1.7, mode="nearest-exact"),
+    "area": nn.Upsample((4, 3), mode="area"),
+    "antialiased": chain(lambda x: F.interpolate(x, (4, 7), mode="bilinear", antialias=True)),
     "pixel shuffle": chain(nn.ReLU(), nn.PixelShuffle(2)),
     "pixel shuffle, padded": chain(nn.PixelShuffle(2), nn.PReLU(2), nn.ReplicationPad2d(1)),
     "pixel unshuffle": chain(lambda x: x[:, :, :8], nn.PixelUnshuffle(2)),
@@ -174,6 +211,10 @@ ON_OVERLAY = CONVOLUTIONS | POOLS | LINEAR_LAYERS | ACTIVATIONS | ARITHMETIC | M
 BETWEEN_SEGMENTS = {
     "softmax over channels": nn.Softmax(1),
     "layer norm": chain(lambda x: x.permute(0, 2, 3, 1), nn.LayerNorm(C), lambda x: x.permute(0, 3, 1, 2)),
+    "layer norm by hand": chain(layer_norm_by_hand),
+    "RMS norm": chain(lambda x: x.permute(0, 2, 3, 1), nn.RMSNorm(C), lambda x: x.permute(0, 3, 1, 2)),
+    "quarter turn": chain(lambda x: x.rot90(3, (2, 3))),
+    "unpooling": Call(unpooled, conv()),
     "group norm": nn.GroupNorm(2, C),
     "local response norm": nn.LocalResponseNorm(3, alpha=0.5),
     "transpose": chain(lambda x: x.transpose(2, 3)),

@@ -22,11 +22,11 @@ MODULE_NAMES = {"batchnorm": "batchnormalization", "instancenorm": "instancenorm
 PER_FRAME = ("Conv", "ConvTranspose", "Pool")
 # Cases that need a feature which the table of limits rules out. Each must be refused under that limit.
 REFUSED = {
-    "with_argmax": limits.POOL_INDICES,
     "tf_crop_and_resize": limits.RESIZE,
     "_not_larger": limits.RESIZE,
     "_not_smaller": limits.RESIZE,
     "two_batches": limits.ONE_FRAME,
+    "einsum_batch_diagonal": limits.EINSUM,
     "token_add": limits.SCATTER,
     "scatternd_add": limits.SCATTER,
     "scatternd_m": limits.SCATTER,

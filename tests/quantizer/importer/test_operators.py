@@ -5,10 +5,12 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torch.nn import functional as F
 
 from qcompile.quantizer import float_run, limits
 from qcompile.quantizer.graph import Host
 from qcompile.quantizer.importer import ImportOptions, load_model
+from qcompile.quantizer.importer.source import random_frames
 from tests.quantizer.importer import operator_cases as cases
 from tests.quantizer.importer.models import (
     PIXELS,
@@ -20,10 +22,11 @@ from tests.quantizer.importer.models import (
     kinds,
     load_onnx,
     onnx_model,
-    random_frames,
     randomised,
 )
 from tests.quantizer.importer.operator_cases import chain, conv
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
 def imported(model, shape=(1, 3, 9, 10), **options):
@@ -133,6 +136,18 @@ def test_a_head_is_decoded_on_the_arm_from_the_raw_map():
     assert set(kinds(imported(Call(decode, conv(3, 6))).graph)[1:]) == {"Host"}
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        cases.BETWEEN_SEGMENTS["layer norm by hand"],
+        chain(lambda x: F.interpolate(x.argmax(1, keepdim=True).float(), scale_factor=2)),
+    ],
+)
+def test_statistics_and_class_numbers_are_never_rounded_to_a_map(body):
+    graph = imported(chain(conv(3, 8), body)).graph
+    assert set(kinds(graph)[1:]) == {"Host"}
+
+
 def test_a_convolution_on_the_arm_is_announced():
     result = imported(chain(conv(3, 8), nn.Softmax(1), conv(8, 1)))
     assert [node.kind for node in result.graph.nodes if isinstance(node, Host)][:2] == ["softmax", "matmul"]
@@ -156,7 +171,7 @@ def test_rows_that_nms_does_not_fill_gather_zeros(tmp_path):
     )
     result = load_onnx(model, tmp_path)
     assert_matches(result)
-    boxes = float_run.run(result.graph, random_frames(result.graph))["y"]
+    boxes = float_run.run(result.graph, random_frames(result.graph, 2))["y"]
     assert boxes.shape == (2, 1, 24, 4)
     assert boxes[:, 0, 0].all() and not boxes[:, 0, -1].any()
 
