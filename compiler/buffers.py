@@ -9,6 +9,9 @@ import numpy as np
 from qcompile.compiler.costs import Work, bank_turns
 from qcompile.compiler.isa import NO_RING, FinishMode
 from qcompile.compiler.layers import Axis, Layer, Map, Part, ceil_div
+from qcompile.compiler.targets import Target
+
+_BEARABLE_LOSS = 0.02
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ def work_of(layer: Layer, part: Part) -> Work:
         operand_planes=0 if layer.operand is None else layer.operand.map.planes,
         dst_planes=layer.dst.map.planes,
         finish=layer.finish != FinishMode.NONE,
+        pool_first=layer.pool_first,
     )
 
 
@@ -91,22 +95,31 @@ def can_overwrite_operand(layer: Layer) -> bool:
     return alike and old is not new and layer.dst.blocks == new.blocks
 
 
-def choose_residues(layers: Sequence[Layer], frames: int, lanes: int) -> Mapping[Map, int]:
+def choose_residues(layers: Sequence[Layer], frames: int, target: Target) -> Mapping[Map, int]:
     """Each map's pitch modulo the lanes: the one that loses the fewest cycles where groups cross row ends."""
-    leader: dict[Map, Map] = {}  # a sum that may overwrite its operand must have the same pitch
+    lanes = target.lanes
+    cycles: dict[Map, np.ndarray] = defaultdict(lambda: np.zeros(lanes))
     for layer in layers:
-        if layer.operand is not None and can_overwrite_operand(layer):
-            leader[layer.dst.map] = leader.get(layer.operand.map, layer.operand.map)
+        for map, each in _conflict_cycles(layer, frames, lanes):
+            cycles[map] += each
 
-    lost: dict[Map, np.ndarray] = defaultdict(lambda: np.zeros(lanes))
-    for layer in layers:
-        for map, cycles in _conflict_cycles(layer, frames, lanes):
-            lost[leader.get(map, map)] += cycles
-    best = {
-        map: min(range(lanes), key=lambda residue: (cycles[residue], (residue - map.row_words) % lanes))
-        for map, cycles in lost.items()
-    }
-    return best | {map: best[first] for map, first in leader.items()}
+    # A sum can overwrite its operand only at the same pitch. That is worth some conflicts if room is short.
+    leader = {map: map for map in cycles}
+    for layer in filter(can_overwrite_operand, layers):
+        assert layer.operand is not None
+        old, new = leader[layer.operand.map], layer.dst.map
+        lost = (cycles[old] + cycles[new]).min() - cycles[old].min() - cycles[new].min()
+        crowded = 3 * frames * new.height * new.row_words > target.feature_words
+        if crowded or lost <= _BEARABLE_LOSS * cycles[new].min():
+            leader[new] = old
+            cycles[old] += cycles[new]
+
+    def best(map: Map) -> int:
+        return min(
+            range(lanes), key=lambda residue: (cycles[map][residue], (residue - map.row_words) % lanes)
+        )
+
+    return {map: best(first) for map, first in leader.items()}
 
 
 def _conflict_cycles(layer: Layer, frames: int, lanes: int) -> Iterable[tuple[Map, np.ndarray]]:

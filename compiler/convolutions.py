@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from qcompile.compiler.buffers import Buffer, takes_frames_as_rows
+from qcompile.compiler.costs import block_cost, conv_cycles
 from qcompile.compiler.isa import Conv, Element
-from qcompile.compiler.layers import Axis, Box, Filters, Layer, cuts, moved
+from qcompile.compiler.layers import Axis, Box, Filters, Layer, ceil_div, cuts, moved
 from qcompile.compiler.operations import Operation, WeightRows, table_place
 from qcompile.compiler.targets import Target
 
@@ -53,15 +54,48 @@ def convolutions(layer: Layer, box: Box, site: Site, target: Target) -> Iterator
         # Rows that do not fit in the queue can serve only one group.
         one_group = filters.block_rows > target.weight_rows
         walks = list(_walks(layer, y, x, site.dst.frames, target.lanes if one_group else None))
+        if not one_group:
+            walks = [
+                each for walk in walks for each in _around_conflicts(layer, *walk, filters, site, target)
+            ]
         blocks = _MOST_BLOCKS
         if len(walks) > 1 and not (one_group or site.holds_weights):
-            blocks = max(1, target.weight_rows // 2 // filters.block_rows)  # the next piece arrives meanwhile
+            blocks = _blocks_at_once(filters, target)
         for piece in cuts(filters.blocks, blocks):
             some = filters.within(moved(piece, filters.dst_block))
             assert some is not None
             weights = WeightRows(some.offset, some.blocks * some.block_rows)
             for rows, columns in walks:
                 yield Operation(_conv(layer, rows, columns, some, site), layer.name, reads, writes, weights)
+
+
+def _blocks_at_once(filters: Filters, target: Target) -> int:
+    """When several instructions read the same weights. The next piece of those arrives meanwhile."""
+    return max(1, target.weight_rows // 2 // filters.block_rows)
+
+
+def _around_conflicts(
+    layer: Layer, y: _Walk, x: _Walk, filters: Filters, site: Site, target: Target
+) -> list[tuple[_Walk, _Walk]]:
+    """Groups that cross no row end meet no conflict at any pitch, so the last columns may go on their own."""
+    lanes, count = target.lanes, x.axis.count
+    if (
+        count < lanes
+        or (y.axis.src_step * site.src.row_step // y.scale - count * x.axis.src_step) % lanes == 0
+    ):
+        return [(y, x)]
+    body, *rest = _pieces(x.axis, count - count % lanes)
+    pieces = 1 if site.holds_weights else ceil_div(filters.blocks, _blocks_at_once(filters, target))
+
+    def cycles(columns: list[Axis]) -> int:
+        convs = [_conv(layer, y, _Walk(axis), filters, site) for axis in columns]
+        starts = len(convs) * pieces if len(convs) > 1 else 1
+        return filters.blocks * sum(block_cost(conv, lanes).cycles for conv in convs) + starts * conv_cycles(
+            target
+        )
+
+    singles = [column for axis in rest for column in _pieces(axis, 1)]
+    return [(y, _Walk(axis)) for axis in min([x.axis], [body, *rest], [body, *singles], key=cycles)]
 
 
 def _walks(
@@ -177,13 +211,13 @@ def _conv(layer: Layer, y: _Walk, x: _Walk, filters: Filters, site: Site) -> Con
         dst_y_step=down.dst_step * row_step(dst),
         dst_x_step=across.dst_step,
         dst_plane_step=dst.width,
+        pool_first=layer.pool_first,
     )
 
 
 def _edges(axis: Axis, size: int, name: str, size_field: str) -> dict[str, Any]:
     """The coordinates that decide what is padding. They count from near the instruction, to stay small."""
-    reach = axis.reach()
-    if reach.start >= 0 and reach.stop <= size:
+    if axis.stays_inside(size):
         return {size_field: _NO_EDGE}
     skipped = max(0, axis.src_start)
     return {

@@ -11,19 +11,15 @@ from qcompile.quantizer.int_graph import Conv
 _LARGEST_EVERY = 256
 
 
-def over_pixel_runs(node: Conv, image: Input, shape: MapShape) -> tuple[Conv, Map]:
+def over_pixel_runs(node: Conv, image: Input, shape: MapShape, edge: bool) -> tuple[Conv, Map]:
     """The same sums as an unpadded convolution of 16 channels, and the map of words that it reads."""
     channels, height, width = shape
     window = node.window
     rows, columns = window.output_size(height, width)
-    extent = window.extent(1)
-    first = min(BLOCK // channels, extent)
-    stride = window.stride[1] if columns > 1 else first
-    widest = _LARGEST_EVERY if first == extent else first  # several taps must leave no pixel out
-    every = max(step for step in range(1, widest + 1) if stride % step == 0)
-    tap_words = max(1, first // every)
+    stride, left = window.stride[1] if columns > 1 else None, window.pads[1]
+    first, every, tap_words, taps = _choose_runs(window.extent(1), stride, left, channels)
     tap_pixels = tap_words * every
-    taps = ceil_div(extent - first, tap_pixels) + 1
+    early = int(channels == 3 and every % 2 == 0 and first % 2 == left % 2 == 1)  # a pixel that makes pairs
 
     dense = _ungrouped(node)
     weight = np.zeros((len(dense), BLOCK, window.kernel[0], taps), dense.dtype)
@@ -35,7 +31,7 @@ def over_pixel_runs(node: Conv, image: Input, shape: MapShape) -> tuple[Conv, Ma
 
     packed = Window(
         kernel=(window.kernel[0], taps),
-        stride=(window.stride[0], stride // every),
+        stride=(window.stride[0], (stride or every) // every),
         dilation=(window.dilation[0], tap_words),
     )
     pad = int.from_bytes(node.pad_value.astype(np.uint8).tobytes(), "little")
@@ -45,9 +41,27 @@ def over_pixel_runs(node: Conv, image: Input, shape: MapShape) -> tuple[Conv, Ma
         height=(rows - 1) * packed.stride[0] + packed.extent(0),
         width=(columns - 1) * packed.stride[1] + packed.extent(1),
         dtype="uint8",
-        pixels=PixelRuns(image, channels, height, width, window.pads[0], window.pads[1], first, every, pad),
+        pixels=PixelRuns(
+            image, channels, height, width, window.pads[0], left + early, first + early, every, pad, edge
+        ),
     )
     return replace(node, weight=weight, window=packed, groups=1, pad_value=np.zeros(BLOCK, np.int64)), words
+
+
+def _choose_runs(extent: int, stride: int | None, left: int, channels: int) -> tuple[int, int, int, int]:
+    """The pixels in a word, those between words, the words between taps, and the taps in a kernel row.
+
+    The fewest taps win. Next come RGB words that end with an even number of pixels, which load faster.
+    """
+    room, options = BLOCK // channels, []
+    for first in dict.fromkeys([min(room, extent), min(room, extent + 1), min(room - 1, extent)]):
+        widest = _LARGEST_EVERY if first >= extent else first  # several taps must leave no pixel out
+        every = max(step for step in range(1, widest + 1) if (stride or first) % step == 0)
+        tap_words = max(1, first // every)
+        taps = ceil_div(max(0, extent - first), tap_words * every) + 1
+        in_pairs = channels == 3 and every % 2 == (first - left) % 2 == 0
+        options.append(((taps, -every, not in_pairs), (first, every, tap_words, taps)))
+    return min(options, key=lambda option: option[0])[1]
 
 
 def _ungrouped(node: Conv) -> np.ndarray:

@@ -50,6 +50,7 @@ class PixelRuns:
     first: int
     every: int
     pad: int  # channel 0 in the low byte
+    edge: bool  # the nearest pixel takes the place of `pad`
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +119,10 @@ class Axis:
         """The inputs from the first that is read to the last, padding included."""
         ends = self.src_start, self.src_start + (self.count - 1) * self.src_step
         return range(min(ends), max(ends) + self.extent)
+
+    def stays_inside(self, size: int) -> bool:
+        reach = self.reach()
+        return reach.start >= 0 and reach.stop <= size
 
     def within(self, outputs: range) -> "Axis | None":
         first = max(0, ceil_div(outputs.start - self.dst_start, self.dst_step))
@@ -213,6 +218,7 @@ class Layer:
     operand_use: OperandUse = OperandUse.NONE
     finish: FinishMode = FinishMode.NONE
     table: bytes | None = field(default=None, repr=False)
+    pool_first: bool = False
 
     @property
     def reads(self) -> tuple[Span, ...]:

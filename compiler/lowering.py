@@ -1,7 +1,7 @@
 """The integer graph as layers, in segments, with the ARM's steps between them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,15 @@ from qcompile.compiler.first_layer import over_pixel_runs
 from qcompile.compiler.isa import FinishMode, OperandUse
 from qcompile.compiler.layers import BLOCK, Axis, Filters, Layer, Map, Part, ceil_div
 from qcompile.compiler.packing import WeightImage, is_aligned, is_depthwise, pack_filters, pack_table
-from qcompile.compiler.rewrites import copying, readers_of, rewrite, unused_name
+from qcompile.compiler.resampling import (
+    Selection,
+    by_weights,
+    edge_padded_images,
+    is_worth_fusing,
+    progressions,
+    selection_by,
+)
+from qcompile.compiler.rewrites import copying, pools_first, readers_of, rewrite, unused_name
 from qcompile.compiler.storage import Storage, View
 from qcompile.compiler.targets import Target
 from qcompile.quantizer.graph import Channels, DepthToSpace, Host, MaxPool, Node, ToArray, ToMap, Window
@@ -39,7 +47,7 @@ class Lowered:
 
 def lower(graph: IntGraph, target: Target, image: WeightImage) -> Lowered:
     """Adds the packed filters to `image`, in the order of the layers."""
-    return _Lowering(rewrite(graph, target.feature_words), target, image).run()
+    return _Lowering(rewrite(graph, target), target, image).run()
 
 
 def _in_turns(graph: IntGraph) -> list[list[Node]]:
@@ -66,6 +74,9 @@ class _Lowering:
         self.images = {item.name: item for item in graph.inputs if item.pixels is not None}
         self.storage = Storage()
         self.views: dict[str, View] = {}
+        self.padded = edge_padded_images(graph, self.readers)
+        # The maps whose nodes another layer has taken on.
+        self.fused = {name for padded in self.padded.values() for name in padded.maps}
         self.layers: list[Layer] = []  # of the segment at hand
         self.shared: dict[str, tuple[Map, Tensor]] = {}
         self.constants: dict[Map, np.ndarray] = {}
@@ -116,8 +127,8 @@ class _Lowering:
         self.shared[name] = view.map, tensor
 
     def overlay_node(self, node: Node) -> None:
-        if node.output in self.views:
-            return  # fused into the convolution before it
+        if node.output in self.fused:
+            return
         if isinstance(node, Conv):
             self.conv(node)
         elif isinstance(node, MaxPool):
@@ -128,7 +139,8 @@ class _Lowering:
             self.depth_to_space(node)
         else:
             assert isinstance(node, Resample)
-            self.resample(node)
+            if not self.select(node):
+                self.resample(node)
 
     def new_map(self, name: str, tensor: Tensor) -> View:
         channels, height, width = tensor.shape
@@ -138,7 +150,7 @@ class _Lowering:
     def view(self, name: str, reader: Node) -> View:
         tensor = self.graph.maps[name]
         if name not in self.views and name in self.images:
-            self.conv(copying(reader.name, name, name, tensor.shape[0], tensor.dtype), may_pool=False)
+            self.conv(copying(reader.name, name, name, tensor.shape[0], tensor.dtype), may_fuse=False)
         elif name not in self.views:
             self.views[name] = self.new_map(name, tensor)
             self.storage.pin(self.views[name].map)
@@ -172,7 +184,7 @@ class _Lowering:
         self.add_layer(reader, source, result, parts)
         return result
 
-    def conv(self, node: Conv, may_pool: bool = True) -> None:
+    def conv(self, node: Conv, may_fuse: bool = True) -> None:
         _, height, width = self.graph.maps[node.output].shape
         operand = self.operand(node)
         node, source = self.source(node)
@@ -180,23 +192,44 @@ class _Lowering:
         axes = [_sliding(node.window, axis, size) for axis, size in enumerate((height, width))]
 
         output = node.output
-        if may_pool and (pool := self.fusable_pool(node, filters)):
+        if may_fuse and (pool := self.fusable_pool(node, filters)):
             output = pool.output
+            self.fused.add(output)
             sizes = self.graph.maps[output].shape[1:]
             axes = [_pooled(axes[axis], pool.window, axis, sizes[axis]) for axis in (0, 1)]
+        windows = [(axes[0], axes[1])]
+        if (
+            may_fuse
+            and not operand
+            and (selection := self.fusable_selection(output, source.map, axes, filters))
+        ):
+            output, windows = selection.output, selection.of(axes)
+            self.fused.update(selection.maps)
         self.views[output] = self.new_map(output, self.graph.maps[output])
         use = OperandUse.MULTIPLY if isinstance(node.finish, Product) else OperandUse.ADD
         self.add_layer(
             node,
             source,
             self.views[output],
-            [Part(axes[0], axes[1], each) for each in filters],
+            [Part(y, x, each) for each in filters for y, x in windows],
             pad=int(node.pad_value[0]),
             operand=operand and operand.span()[0],
             operand_use=use if operand else OperandUse.NONE,
             finish=_FINISH_MODES[type(node.finish)],
             table=pack_table(node.finish) if isinstance(node.finish, Table) else None,
         )
+
+    def fusable_selection(
+        self, name: str, source: Map, axes: list[Axis], filters: list[Filters]
+    ) -> Selection | None:
+        """The overlay cannot pad windows that stand still or go backwards."""
+        readers = self.readers[name]
+        if len(readers) != 1 or not (
+            axes[0].stays_inside(source.height) and axes[1].stays_inside(source.width)
+        ):
+            return None
+        selection = selection_by(readers[0], self.graph, self.readers)
+        return selection if selection and is_worth_fusing(selection, axes, filters, self.target) else None
 
     def operand(self, node: Conv) -> View | None:
         if len(node.inputs) == 1:
@@ -207,8 +240,10 @@ class _Lowering:
 
     def source(self, node: Conv) -> tuple[Conv, View]:
         name = node.inputs[0]
+        if padded := self.padded.get(name):
+            name, node = padded.image, replace(node, window=replace(node.window, pads=padded.pads))
         if name in self.images:
-            node, words = over_pixel_runs(node, self.images[name], self.graph.maps[name].shape)
+            node, words = over_pixel_runs(node, self.images[name], self.graph.maps[name].shape, bool(padded))
             return node, View(words, np.arange(BLOCK))
         if is_depthwise(node) and node.window.kernel != (1, 1):
             return node, self.aligned_view(name, node)
@@ -249,7 +284,8 @@ class _Lowering:
         y, x = (_pooled(Axis(1), node.window, axis, tensor.shape[1 + axis]) for axis in (0, 1))
         self.views[node.output] = self.new_map(node.output, tensor)
         parts = [Part(y, x, filters) for filters in self.pack(copy, source)]
-        self.add_layer(node, source, self.views[node.output], parts, pad=int(copy.pad_value[0]))
+        pad, first = int(copy.pad_value[0]), pools_first(tensor, self.target)
+        self.add_layer(node, source, self.views[node.output], parts, pad=pad, pool_first=first)
 
     def channels(self, node: Channels) -> None:
         index = np.asarray(node.index)
@@ -294,13 +330,29 @@ class _Lowering:
         self.views[node.output] = self.new_map(node.output, tensor)
         self.add_layer(node, source, self.views[node.output], parts)
 
+    def select(self, node: Resample) -> bool:
+        """Runs a chain of selections as one copy. False if it cannot."""
+        name, selection = node.inputs[0], selection_by(node, self.graph, self.readers)
+        if selection is None or not selection.is_simple:
+            return False
+        self.fused.update(selection.maps)
+        tensor, output = self.graph.maps[name], selection.output
+        source = self.view(name, node)
+        filters = self.pack(copying(node.name, name, output, tensor.shape[0], tensor.dtype), source)
+        windows = selection.of([Axis(size) for size in tensor.shape[1:]])
+        self.views[output] = self.new_map(output, self.graph.maps[output])
+        self.add_layer(
+            node, source, self.views[output], [Part(y, x, each) for each in filters for y, x in windows]
+        )
+        return True
+
     def resample(self, node: Resample) -> None:
         tensor = self.graph.maps[node.output]
         channels, height, width = tensor.shape
         source = self.aligned_view(node.inputs[0], node)
         copy = copying(node.name, node.inputs[0], node.output, channels, tensor.dtype)
         parts = []
-        for taps, starts in _by_weights(node).items():
+        for taps, starts in by_weights(node).items():
             weight = np.array(taps, node.weight.dtype).reshape(
                 (1, 1, -1, 1) if node.axis == 0 else (1, 1, 1, -1)
             )
@@ -311,7 +363,7 @@ class _Lowering:
                 shift=copy.shift + node.shift,
             )
             for filters in self.pack(sums, source):
-                for axis in _progressions(starts, len(taps)):
+                for axis in progressions(starts, len(taps)):
                     y, x = (axis, Axis(width)) if node.axis == 0 else (Axis(height), axis)
                     parts.append(Part(y, x, filters))
         self.views[node.output] = self.new_map(node.output, tensor)
@@ -337,32 +389,3 @@ def _pooled(inner: Axis, window: Window, axis: int, count: int) -> Axis:
         pool=window.kernel[axis],
         pool_step=inner.src_step * window.dilation[axis] if window.kernel[axis] > 1 else 1,
     )
-
-
-def _by_weights(node: Resample) -> dict[tuple[int, ...], dict[int, int]]:
-    """For each row of weights, less its outer zeros: the outputs that use it, and their first inputs."""
-    starts: dict[tuple[int, ...], dict[int, int]] = defaultdict(dict)
-    for output, (start, row) in enumerate(zip(node.start.tolist(), node.weight.tolist(), strict=True)):
-        used = [tap for tap, weight in enumerate(row) if weight] or [0]
-        starts[tuple(row[used[0] : used[-1] + 1])][output] = start + used[0]
-    return starts
-
-
-def _progressions(starts: dict[int, int], kernel: int) -> Iterator[Axis]:
-    """Covers the outputs with few runs in which both output and input advance evenly."""
-    left = dict(starts)
-    order = list(starts)
-    for place, output in enumerate(order):
-        if output not in left:
-            continue
-        best = Axis(1, output, 1, left[output], 1, kernel)
-        for other in order[place + 1 : place + 33]:
-            if other in left:
-                dst_step, src_step, count = other - output, left[other] - left[output], 2
-                while left.get(output + count * dst_step) == left[output] + count * src_step:
-                    count += 1
-                if count > best.count:
-                    best = Axis(count, output, dst_step, left[output], src_step, kernel)
-        for n in range(best.count):
-            del left[output + n * best.dst_step]
-        yield best

@@ -95,6 +95,7 @@ class _Search:
         self.whole = runs.whole
         self.runs = {stop: list(runs.ending_at(stop)) for stop in range(1, len(layers) + 1)}
         self.tilings: dict[int, Tiling] = {}
+        self.run_costs: dict[tuple[Run, int], tuple[float, float]] = {}  # by the maps that are moved
         self.row_cycles, self.ddr_rate = machine.row_cycles, machine.ddr_rate
 
     def run(self, starts: Mapping[int, _Path], capacity: float) -> dict[int, _Path]:
@@ -156,20 +157,17 @@ class _Search:
 
     def _cost(self, run: Run, moved: list[Use], prefetched: float) -> tuple[float, float]:
         """The run's cycles, and the weight queue's lead after it."""
-        load = store = traffic = 0.0
-        for use in moved:
-            load += use.load_cycles
-            store += use.store_cycles
-            traffic += use.ddr_bytes / self.ddr_rate
-        compute, stripes = run.compute_cycles, run.stripes
+        key = run, sum(use.bit for use in moved)
+        if key not in self.run_costs:
+            self.run_costs[key] = run.cycles(moved), sum(use.ddr_bytes for use in moved) / self.ddr_rate
+        cycles, traffic = self.run_costs[key]
         weights = run.weight_rows * self.row_cycles
         bus = max(weights, run.weight_rows * ROW_BYTES / self.ddr_rate + traffic)
         room = self.machine.target.weight_rows * self.row_cycles
         if run.holds_weights:  # all of them are needed in the first stripe
-            compute += max(0, weights - prefetched - compute / stripes)
+            cycles += max(0, weights - prefetched - run.compute_cycles[0])
             room -= weights
-        slowest = max(compute, load, store)
-        cycles = max(slowest + (compute + load + store - slowest) / stripes, bus - prefetched)
+        cycles = max(cycles, bus - prefetched)
         return cycles + _TRAFFIC_PENALTY * bus, min(room, prefetched + cycles - bus)
 
     def _tiled(self, path: _Path, position: int) -> _Path:

@@ -3,37 +3,45 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from math import gcd
 
 import numpy as np
 
+from qcompile.compiler.costs import PASS_CYCLES, Work, has_shortcuts
 from qcompile.compiler.layers import BLOCK, ceil_div
-from qcompile.compiler.packing import is_depthwise, is_uniform
+from qcompile.compiler.packing import digit_count, is_depthwise, is_uniform
+from qcompile.compiler.resampling import edge_padded_images
+from qcompile.compiler.targets import Target
 from qcompile.quantizer.graph import Channels, MapShape, MaxPool, Node, Window
 from qcompile.quantizer.int_graph import Conv, DType, IntGraph, Tensor
 
 _EXACT_SUM_TERMS = 256  # so many recentred bytes always add up to an int16
 _LARGE_AVERAGE_TAPS = 144  # below this, the second instruction costs more than the idle lanes
 _WIDE_PROJECTION_CHANNELS = 8 * BLOCK
+_LEAST_GAIN = 0.8  # a second layer also needs a map, instructions and weights of its own
 
 Rewritten = Iterator[tuple[Node, Tensor]]
 
 
-def rewrite(graph: IntGraph, feature_words: int) -> IntGraph:
+def rewrite(graph: IntGraph, target: Target) -> IntGraph:
     """Helper nodes keep the name of the node that they serve, so that their cycles are charged to it."""
-    images = {item.name for item in graph.inputs if item.pixels is not None}
     readers = readers_of(graph)
+    images = {item.name for item in graph.inputs if item.pixels is not None}
+    images |= edge_padded_images(graph, readers).keys()
     maps = dict(graph.maps)
     nodes: list[Node] = []
     for node in graph.nodes:
-        if isinstance(node, MaxPool) and _is_worth_separating(node.window):
+        if isinstance(node, MaxPool) and _is_worth_separating(node, graph.maps[node.output], target):
             pieces = _separate_pool(node, graph)
         elif not isinstance(node, Conv) or node.inputs[0] in images:
             nodes.append(node)
             continue
         elif _is_large_average(node, graph.maps[node.inputs[0]]):
             pieces = _sum_rows_first(node, graph)
-        elif axes := _axes_to_unfold(node, graph.maps[node.inputs[0]], feature_words):
+        elif axes := _axes_to_unfold(node, graph.maps[node.inputs[0]], target.feature_words):
             pieces = _unfold_taps(node, graph, axes)
+        elif _is_worth_gathering(node, graph.maps[node.inputs[0]]):
+            pieces = _gather_columns(node, graph)
         elif _is_shared_projection(node, readers[node.inputs[0]]):
             pieces = _subsample_first(node, graph)
         else:
@@ -158,6 +166,58 @@ def _unfold_taps(node: Conv, graph: IntGraph, axes: tuple[int, ...]) -> Rewritte
     yield replace(node, inputs=(name, *node.inputs[1:]), weight=weight, window=rest), graph.maps[node.output]
 
 
+def _gathering(window: Window, channels: int) -> tuple[int, int, int]:
+    """The taps that share a word, the words that cover a kernel row, and the pixels between words."""
+    columns = min(BLOCK // channels, window.kernel[1])
+    taps = ceil_div(window.kernel[1], columns)
+    return columns, taps, gcd(window.stride[1], columns * window.dilation[1] * (taps > 1))
+
+
+def _is_worth_gathering(node: Conv, source: Tensor) -> bool:
+    """A map of a few channels leaves most of each step idle, unless neighbouring pixels share its words."""
+    window, planes = node.window, 2 if source.dtype == "int16" else 1
+    if node.groups > 1 or 2 * source.shape[0] > BLOCK or window.dilation[1] > BLOCK:
+        return False
+    columns, taps, every = _gathering(window, source.shape[0])
+    passes = ceil_div(len(node.weight), BLOCK) * planes * digit_count(node.weight)
+    gathering = planes * max(PASS_CYCLES, columns) * window.stride[0] * window.stride[1] // every
+    after = gathering + passes * max(PASS_CYCLES, window.kernel[0] * taps)
+    return after < _LEAST_GAIN * passes * window.kernel[0] * window.kernel[1]
+
+
+def _gather_columns(node: Conv, graph: IntGraph) -> Rewritten:
+    """Channel `t * channels + c` of the gathered map is channel `c`, `t` taps to the right."""
+    source, result, window = graph.maps[node.inputs[0]], graph.maps[node.output], node.window
+    (channels, height, _), (outputs, _, width) = source.shape, result.shape
+    columns, taps, every = _gathering(window, channels)
+    top, left, bottom, right = window.pads
+    wide, stride = columns * channels, window.stride[1] // every
+    dilation = ceil_div(columns * window.dilation[1], every)
+    gather = replace(
+        copying(node.name, node.inputs[0], _helper_name(node, graph), wide, source.dtype),
+        weight=np.eye(wide, dtype=np.int8).reshape(wide, columns, channels, 1).transpose(0, 2, 3, 1),
+        window=Window((1, columns), (1, every), (1, window.dilation[1]), (0, left, 0, right)),
+        groups=1,
+        pad_value=node.pad_value,
+    )
+    yield gather, _like(source, (wide, height, (width - 1) * stride + (taps - 1) * dilation + 1))
+    weight = np.pad(node.weight, ((0, 0), (0, 0), (0, 0), (0, taps * columns - window.kernel[1])))
+    weight = weight.reshape(outputs, channels, -1, taps, columns).transpose(0, 4, 1, 2, 3)
+    rest = replace(
+        node,
+        inputs=(gather.output, *node.inputs[1:]),
+        weight=weight.reshape(outputs, wide, -1, taps),
+        window=Window(
+            (window.kernel[0], taps),
+            (window.stride[0], stride),
+            (window.dilation[0], dilation),
+            (top, 0, bottom, 0),
+        ),
+        pad_value=np.tile(node.pad_value, columns),
+    )
+    yield rest, result
+
+
 def _is_shared_projection(node: Conv, readers: list[Node]) -> bool:
     """A map's row pitch can suit only one stride. A strided 1x1 beside other readers gets its own copy."""
     window = node.window
@@ -178,9 +238,16 @@ def _subsample_first(node: Conv, graph: IntGraph) -> Rewritten:
     yield replace(node, inputs=(copy.output, *node.inputs[1:]), window=Window()), result
 
 
-def _is_worth_separating(window: Window) -> bool:
-    height, width = window.kernel
-    return window.stride[0] * width + height < height * width
+def pools_first(result: Tensor, target: Target) -> bool:
+    return has_shortcuts(target) and result.dtype != "int16"
+
+
+def _is_worth_separating(node: MaxPool, result: Tensor, target: Target) -> bool:
+    def cycles(places: int) -> int:
+        return Work(1, places, 0, 1, False, pools_first(result, target)).cycles()
+
+    height, width = node.window.kernel
+    return node.window.stride[0] * cycles(width) + cycles(height) < _LEAST_GAIN * cycles(height * width)
 
 
 def _separate_pool(node: MaxPool, graph: IntGraph) -> Rewritten:

@@ -18,12 +18,13 @@ from qcompile.compiler.buffers import (
     takes_frames_as_rows,
     work_of,
 )
-from qcompile.compiler.costs import BLOCK_CYCLES, Machine
+from qcompile.compiler.costs import BLOCK_CYCLES, Machine, conv_cycles
 from qcompile.compiler.isa import TABLE_SLOTS, WORD_BYTES
 from qcompile.compiler.layers import Layer, Map, ceil_div
 from qcompile.compiler.transfers import pixel_costs
 
 _LONGEST_RUN = 10
+_LONGEST_FIRST_RUN = 24  # light networks need many layers to hide the loading of their image behind
 _STRIPE_ROWS = (1, 2, 3, 4, 7, 14, 28, 56, 112, 224)
 
 
@@ -79,7 +80,7 @@ class Use:
     ddr_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Run:
     start: int
     stop: int
@@ -88,13 +89,31 @@ class Run:
     outer: tuple[Use, ...]  # of the maps that matter outside the run
     inner_size: int  # of the other maps' rings
     overwrites: Mapping[Map, Map]  # results that may take the place of their operand
-    compute_cycles: float
+    compute_cycles: np.ndarray  # by stripe
     weight_rows: float  # as they come from DDR
     holds_weights: bool  # they stay in the queue from the first stripe to the last
 
     @property
     def stripes(self) -> int:
         return len(self.done[0])
+
+    def cycles(self, moved: Sequence[Use]) -> float:
+        """While a stripe is computed, the next one is loaded and the one before it stored."""
+        if self.stripes == 1:
+            return self.compute_cycles[0] + sum(use.load_cycles + use.store_cycles for use in moved)
+        busy = np.zeros((3, self.stripes + 2))
+        busy[1, 1:-1] = self.compute_cycles
+        for use in moved:
+            shares = _steps(use.front) / max(1, use.front[-1])
+            busy[0, :-2] += shares * use.load_cycles
+            busy[2, 2:] += shares * use.store_cycles
+        return float(busy.max(axis=0).sum())
+
+
+def _steps(rising: np.ndarray) -> np.ndarray:
+    steps = rising.copy()
+    steps[1:] -= rising[:-1]
+    return steps
 
 
 @dataclass
@@ -106,7 +125,7 @@ class _Draft:
     uses: dict[Map, Use] = field(default_factory=dict)
     demands: dict[Map, list[tuple[int, np.ndarray]]] = field(default_factory=lambda: defaultdict(list))
     overwrites: dict[Map, tuple[Map, np.ndarray]] = field(default_factory=dict)  # by operand
-    compute_cycles: float = 0
+    compute_cycles: np.ndarray = field(default_factory=lambda: np.zeros(1))
     streamed_rows: float = 0
     distinct_rows: int = 0
 
@@ -117,7 +136,7 @@ class Runs:
     def __init__(self, layers: Sequence[Layer], lifetimes: Lifetimes, frames: int, machine: Machine) -> None:
         self.layers, self.lifetimes, self.frames, self.machine = layers, lifetimes, frames, machine
         self.target = machine.target
-        self.residues = choose_residues(layers, frames, self.target.lanes)
+        self.residues = choose_residues(layers, frames, self.target)
         self.whole = {map: self._buffer(map, range(map.blocks), map.height) for map in lifetimes.first}
         self._costs = [_LayerCost(layer, frames, machine) for layer in layers]
 
@@ -134,7 +153,7 @@ class Runs:
         tables: set[bytes] = set()
         useful = False
         length = 0
-        for layer in reversed(self.layers[max(0, stop - _LONGEST_RUN) : stop]):
+        for layer in reversed(self.layers[0 if stop <= _LONGEST_FIRST_RUN else stop - _LONGEST_RUN : stop]):
             tables |= {layer.table} if layer.table else set()
             if len(tables) > TABLE_SLOTS:
                 break
@@ -178,10 +197,11 @@ class Runs:
             done[-1] = dst.map.height
         else:
             done = -(-draft.pace * dst.map.height // draft.pace[-1])
-        before = np.concatenate(([0], done[:-1]))
+        rows = _steps(done)
+        before = done - rows
         draft.done = (done, *draft.done)
-        draft.compute_cycles += cost.cycles[done - before].sum()
-        draft.streamed_rows += cost.weight_rows[done - before].sum()
+        draft.compute_cycles = draft.compute_cycles + cost.cycles[rows]
+        draft.streamed_rows += cost.weight_rows[rows].sum()
         draft.distinct_rows += cost.distinct_rows
 
         self._touch(draft, dst.map, done, before, 0, dst.mask, stop)
@@ -195,6 +215,7 @@ class Runs:
             layer.operand
             and self.lifetimes.last[layer.operand.map] == position
             and can_overwrite_operand(layer)
+            and self.residues[layer.operand.map] == self.residues[dst.map]
         ):
             draft.overwrites[layer.operand.map] = dst.map, done
 
@@ -218,7 +239,8 @@ class Runs:
         load_bytes, store_bytes = loaded.bit_count() * block_bytes, stored.bit_count() * block_bytes
         load_cycles = load_bytes / self.machine.load_rate
         if map.pixels:
-            load_cycles, load_bytes = (each * self.frames for each in pixel_costs(map))
+            frame_cycles, frame_bytes = pixel_costs(map, self.target)
+            load_cycles, load_bytes = frame_cycles * self.frames, frame_bytes * self.frames
         overhead = len(front) * self.frames * self.machine.transfer_cycles
         draft.uses[map] = Use(
             map,
@@ -252,7 +274,7 @@ class Runs:
             tuple(outer),
             inner_size,
             {new: old for old, (new, _) in draft.overwrites.items() if not draft.uses[old].written},
-            float(draft.compute_cycles),
+            draft.compute_cycles,
             draft.distinct_rows if holds else float(draft.streamed_rows),
             holds,
         )
@@ -287,6 +309,6 @@ class _LayerCost:
             repeats = 1 if together else frames
             groups = np.ceil(np.maximum(rows, 1) * width * (frames // repeats) / target.lanes)
             block_cycles = BLOCK_CYCLES + groups * group_cycles
-            self.cycles += active * repeats * (machine.conv_cycles + blocks * block_cycles)
+            self.cycles += active * repeats * (conv_cycles(target) + blocks * block_cycles)
             rereads = repeats * groups if block_rows > target.weight_rows else 1
             self.weight_rows += active * blocks * block_rows * rereads

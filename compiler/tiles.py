@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcompile.compiler.buffers import Buffer, padded, work_of
-from qcompile.compiler.costs import BLOCK_CYCLES, Machine
+from qcompile.compiler.costs import BLOCK_CYCLES, Machine, conv_cycles
 from qcompile.compiler.isa import NO_RING, WORD_BYTES
 from qcompile.compiler.layers import Box, Layer, Map, Needs, ceil_div, cuts, moved
 from qcompile.quantizer.errors import UserError
@@ -58,7 +58,7 @@ def choose_tiling(layer: Layer, machine: Machine) -> Tiling:
         places, slices = ceil_div(dst.height, y) * ceil_div(dst.width, x), ceil_div(layer.dst.blocks, b)
         groups = places * ceil_div(y * x, target.lanes)
         compute = work * groups / (dst.height * dst.width)
-        compute += places * (slices * machine.conv_cycles + layer.dst.blocks * BLOCK_CYCLES)
+        compute += places * (slices * conv_cycles(target) + layer.dst.blocks * BLOCK_CYCLES)
         loads = [1 if blocks[b][0] == layer.src.blocks else slices] + [slices] * (len(maps) - 1)
         moving = places * sum(
             times

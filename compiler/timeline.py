@@ -7,28 +7,31 @@ engines that want it, each up to its own rate.
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
-import numpy as np
-
-from qcompile.compiler.costs import BLOCK_CYCLES, Machine, Work, bank_turns
+from qcompile.compiler.costs import (
+    BLOCK_CYCLES,
+    FINISH_CYCLES,
+    TABLE_CYCLES,
+    Machine,
+    block_cost,
+    drain_cycles,
+    issue_cycles,
+)
 from qcompile.compiler.isa import (
     QUEUE_BYTES,
     ROW_BYTES,
     TABLE_BYTES,
     Conv,
-    Element,
     Engine,
+    FinishMode,
     Instruction,
-    LoadPixels,
     LoadTable,
-    OperandUse,
     Store,
     Transfer,
     Weights,
 )
 from qcompile.compiler.operations import Operation
-from qcompile.compiler.transfers import line_cycles, transfer_bytes
+from qcompile.compiler.transfers import data_cycles, transfer_bytes
 
 _EPSILON = 1e-6
 
@@ -44,7 +47,7 @@ class _Flow:
     """Bytes on their way to or from DDR."""
 
     left: float
-    most: float  # bytes a cycle
+    most: Callable[[], float]  # bytes a cycle, as things stand
     rate: float = 0
 
 
@@ -74,6 +77,7 @@ def play(operations: Sequence[Operation], machine: Machine) -> Timeline:
 class _Player:
     def __init__(self, operations: Sequence[Operation], machine: Machine) -> None:
         self.operations, self.machine = operations, machine
+        self.ddr_rate, self.weight_rate = machine.ddr_rate, machine.weight_rate
         self.now = 0.0
         self.queues: dict[Engine, deque[Operation]] = {engine: deque() for engine in Engine}
         self.queued_bytes = dict.fromkeys(Engine, 0)
@@ -82,6 +86,8 @@ class _Player:
         self.layer_cycles: Counter[str] = Counter()
         # Bytes of weights since the start.
         self.arrived, self.requested, self.freed = 0.0, 0, 0
+        # The shares of time in which the running `Conv` lets others at the banks and the tables.
+        self.banks_free = self.tables_free = 1.0
 
     def run(self) -> Timeline:
         engines = [self.fetch(), self.weights(), self.transfers(Engine.LOAD), self.compute()]
@@ -117,11 +123,11 @@ class _Player:
     def advance(self, waits: list[_Wait]) -> None:
         """Moves time on to the next moment at which a wait may end or a rate may change."""
         room = min(self.requested, self.freed + self.machine.target.weight_rows * ROW_BYTES) - self.arrived
-        weights = _Flow(room, self.machine.weight_rate)
+        weights = _Flow(room, lambda: self.weight_rate)
         flows = [wait for wait in (*waits, weights) if isinstance(wait, _Flow) and wait.left > _EPSILON]
-        spare = self.machine.ddr_rate
-        for taken, flow in enumerate(sorted(flows, key=lambda flow: flow.most)):
-            flow.rate = min(flow.most, spare / (len(flows) - taken))
+        spare = self.ddr_rate
+        for taken, flow in enumerate(sorted(flows, key=lambda flow: flow.most())):
+            flow.rate = min(flow.most(), spare / (len(flows) - taken))
             spare -= flow.rate
         delays = [flow.left / flow.rate for flow in flows]
         for wait in waits:
@@ -166,24 +172,34 @@ class _Player:
             yield self.has_work(Engine.WEIGHTS)
             instruction = self.take(Engine.WEIGHTS).instruction
             assert isinstance(instruction, Weights)
-            yield self.now + self.machine.transfer_cycles
+            yield self.now + issue_cycles(Weights) + self.machine.transfer_cycles
             self.requested += instruction.rows * ROW_BYTES
             yield _Rows(self.requested)
 
     def transfers(self, engine: Engine) -> Iterator[_Wait]:
-        machine = self.machine
         for _ in range(self.totals[engine]):
             yield self.has_work(engine)
             instruction = self.take(engine).instruction
+            yield self.now + issue_cycles(type(instruction))
             yield self.may_start(instruction)
-            yield self.now + machine.transfer_cycles
-            size = ddr_bytes(instruction) - instruction.BYTES
-            if isinstance(instruction, LoadPixels):
-                cycles = instruction.rows * line_cycles(instruction)
-                yield _Flow(size, min(size / cycles, machine.load_rate)) if size else self.now + cycles
-            else:
-                yield _Flow(size, machine.store_rate if isinstance(instruction, Store) else machine.load_rate)
+            yield from self.transfer(instruction)
             self.finished[engine] += 1
+
+    def transfer(self, instruction: Instruction) -> Iterator[_Wait]:
+        machine = self.machine
+        if not isinstance(instruction, Transfer):
+            yield self.now + machine.transfer_cycles
+            yield _Flow(TABLE_BYTES, lambda: TABLE_BYTES / TABLE_CYCLES * self.tables_free)
+            return
+        size, cycles = transfer_bytes(instruction), data_cycles(instruction, machine)
+        words = instruction.rows * instruction.blocks * instruction.line_words
+        if size:
+            yield self.now + (
+                machine.store_cycles if isinstance(instruction, Store) else machine.transfer_cycles
+            )
+            yield _Flow(size, lambda: size / max(cycles, words / self.banks_free))
+        else:
+            yield self.now + cycles
 
     def compute(self) -> Iterator[_Wait]:
         last_end = 0
@@ -192,9 +208,11 @@ class _Player:
             operation = self.take(Engine.COMPUTE)
             conv = operation.instruction
             assert isinstance(conv, Conv) and operation.weights is not None
+            yield self.now + issue_cycles(Conv)
             yield self.may_start(conv)
             yield from self.blocks(conv, operation.weights.rows // conv.blocks * ROW_BYTES)
-            yield self.now + self.machine.conv_cycles
+            self.banks_free = self.tables_free = 1.0
+            yield self.now + drain_cycles(self.machine.target, bool(conv.finish))
             self.freed += conv.weight_drop * ROW_BYTES
             self.finished[Engine.COMPUTE] += 1
             self.layer_cycles[operation.layer] += round(self.now) - last_end
@@ -202,8 +220,12 @@ class _Player:
 
     def blocks(self, conv: Conv, block_bytes: int) -> Iterator[_Wait]:
         """A block's first group waits for its rows, and its last group frees them."""
-        groups, total = _block_cycles(conv, self.machine.target.lanes)
+        cost = block_cost(conv, self.machine.target.lanes)
+        groups, total = cost.groups, cost.cycles
         group = total / groups
+        self.banks_free = 1 - cost.write_cycles / (total + BLOCK_CYCLES)
+        if conv.finish == FinishMode.TABLE:
+            self.tables_free = 1 - groups * FINISH_CYCLES / (total + BLOCK_CYCLES)
         needed = self.freed + conv.weight_skip * ROW_BYTES
         for _ in range(conv.blocks):
             needed += block_bytes
@@ -217,30 +239,3 @@ class _Player:
                 yield end - group
                 self.freed += freed
             yield end
-
-
-def _block_cycles(conv: Conv, lanes: int) -> tuple[int, int]:
-    """The groups of one block, and the cycles that they take."""
-    work = Work(
-        steps=conv.kernel_height * conv.kernel_width * conv.in_blocks,
-        passes=conv.passes * conv.pool_height * conv.pool_width,
-        operand_planes=0 if conv.operand_use == OperandUse.NONE else 1 + (conv.operand_type == Element.INT16),
-        dst_planes=1 + conv.dst_wide,
-        finish=bool(conv.finish),
-    )
-    operand = conv.operand_y_step, conv.operand_x_step
-    steps = (
-        (conv.src_y_step, conv.src_x_step),
-        operand if any(operand) else (conv.width, 1),
-        (conv.dst_y_step, conv.dst_x_step),
-    )
-    return _group_cycles(work, conv.rows, conv.width, steps, lanes)
-
-
-@lru_cache(maxsize=4096)
-def _group_cycles(
-    work: Work, rows: int, width: int, steps: tuple[tuple[int, int], ...], lanes: int
-) -> tuple[int, int]:
-    turns = np.stack([bank_turns(rows, width, y_step, x_step, lanes) for y_step, x_step in steps], axis=1)
-    kinds = Counter(map(tuple, turns.tolist()))
-    return len(turns), sum(groups * work.cycles(*kind) for kind, groups in kinds.items())

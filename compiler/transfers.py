@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from qcompile.compiler.buffers import Buffer
+from qcompile.compiler.costs import BURST_BYTES, Machine, has_shortcuts
 from qcompile.compiler.isa import WORD_BYTES, Load, LoadPixels, LoadVideo, Region, Store, Transfer
 from qcompile.compiler.layers import Box, Map, PixelRuns, cuts, moved
 from qcompile.compiler.operations import Operation, ddr_place
+from qcompile.compiler.targets import Target
 from qcompile.quantizer import video as video_frames
 from qcompile.quantizer.graph import Video
 
 _LONGEST_LINE_WORDS = 1 << 16
 _MOST_LINES = 1 << 12
+_LEAST_LINE_CYCLES = 5
+_BANKS_FREE = 0.85  # the share of cycles in which a network's first layers write no results
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,9 @@ def _pixel_loads(
     start = box.columns.start * runs.every - runs.left
     stream = range(start, start + runs.first + (len(box.columns) - 1) * runs.every)
     columns = _overlap(stream, 0, runs.width)
+    if runs.edge and not columns:
+        nearest = 0 if stream.stop <= 0 else runs.width - 1
+        stream = columns = range(nearest, nearest + 1)
     rows = _overlap(box.rows, runs.top, runs.height if columns else 0)
     padding = LoadPixels(
         region=region,
@@ -124,21 +131,28 @@ def _pixel_loads(
         every=runs.every,
         pad=runs.pad,
     )
-    yield from ((each, padding) for each in _around(box.rows, rows) if each)
-    if not rows:
-        return
-    line = replace(padding, pixels=len(columns), lead=columns.start - stream.start)
-    if runs.image.video is None:
-        first_pixel = (rows.start - runs.top) * runs.width + columns.start
-        yield (
-            rows,
-            replace(line, offset=offset + first_pixel * runs.channels, row_bytes=runs.width * runs.channels),
-        )
-    else:
-        for part, instruction in _video_loads(
-            runs.image.video, moved(rows, -runs.top), columns, line, offset
-        ):
+    line = replace(padding, pixels=len(columns), lead=columns.start - stream.start, edge=runs.edge)
+    for margin in filter(None, _around(box.rows, rows)):
+        if runs.edge:
+            nearest = 0 if margin.start < runs.top else runs.height - 1
+            ((_, one),) = _image_loads(runs, range(nearest, nearest + 1), columns, line, offset)
+            yield margin, replace(one, y_step=0) if isinstance(one, LoadVideo) else replace(one, row_bytes=0)
+        else:
+            yield margin, padding
+    if rows:
+        for part, instruction in _image_loads(runs, moved(rows, -runs.top), columns, line, offset):
             yield moved(part, runs.top), instruction
+
+
+def _image_loads(
+    runs: PixelRuns, rows: range, columns: range, line: LoadPixels, offset: int
+) -> Iterator[tuple[range, LoadPixels]]:
+    if runs.image.video is None:
+        row_bytes = runs.width * runs.channels
+        offset += rows.start * row_bytes + columns.start * runs.channels
+        yield rows, replace(line, offset=offset, row_bytes=row_bytes)
+    else:
+        yield from _video_loads(runs.image.video, rows, columns, line, offset)
 
 
 def _video_loads(
@@ -187,12 +201,32 @@ def stream_pixels(instruction: LoadPixels) -> int:
     return instruction.first + (instruction.line_words - 1) * instruction.every
 
 
-def line_cycles(instruction: LoadPixels) -> int:
-    """The engine takes a pixel a cycle, whether it makes it or only passes over it."""
+def line_cycles(instruction: LoadPixels, target: Target) -> int:
+    """The engine takes a pixel or a pair a cycle, whether it makes it or only passes over it."""
     cycles = stream_pixels(instruction)
-    if isinstance(instruction, LoadVideo) and instruction.picture_pixels:
-        cycles += max(0, instruction.source_width - instruction.picture_pixels)
-    return cycles
+    if isinstance(instruction, LoadVideo):
+        if instruction.picture_pixels:
+            cycles += max(0, instruction.source_width - instruction.picture_pixels)
+    elif has_shortcuts(target) and instruction.channels == 3 and not instruction.edge:
+        counts = instruction.pixels, instruction.lead, instruction.first, instruction.every
+        cycles //= 1 if any(count % 2 for count in counts) else 2
+    return cycles + 1
+
+
+def data_cycles(instruction: Transfer, machine: Machine) -> float:
+    """For its data, when it has DDR and the banks to itself."""
+    lines = instruction.rows * instruction.blocks
+    if isinstance(instruction, LoadPixels):
+        return max(
+            lines * line_cycles(instruction, machine.target), transfer_bytes(instruction) / machine.port_rate
+        )
+    size = instruction.line_words * WORD_BYTES
+    bursts = (size - WORD_BYTES) / BURST_BYTES + 1  # on average: they are cut at aligned addresses
+    if isinstance(instruction, Store):
+        cycles = max(instruction.line_words + bursts / 2, bursts * machine.burst_cycles(size / bursts) / 2)
+    else:
+        cycles = max(instruction.line_words + 1, bursts * machine.burst_cycles(size / bursts))
+    return lines * max(cycles, _LEAST_LINE_CYCLES)
 
 
 def transfer_bytes(instruction: Transfer) -> int:
@@ -206,9 +240,10 @@ def transfer_bytes(instruction: Transfer) -> int:
     return instruction.rows * instruction.blocks * line_bytes
 
 
-def pixel_costs(map: Map) -> tuple[int, int]:
+def pixel_costs(map: Map, target: Target) -> tuple[float, int]:
     """The cycles and DDR bytes that it takes to load a frame of a map of pixel runs."""
     assert map.pixels is not None
     loads = _pixel_loads(map.pixels, Box(range(map.height), range(1), range(map.width)), Region.INPUT, 0)
     whole = [replace(instruction, rows=len(rows)) for rows, instruction in loads]
-    return sum(each.rows * line_cycles(each) for each in whole), sum(transfer_bytes(each) for each in whole)
+    cycles = sum(each.rows * max(line_cycles(each, target), each.line_words / _BANKS_FREE) for each in whole)
+    return cycles, sum(transfer_bytes(each) for each in whole)

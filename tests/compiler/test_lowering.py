@@ -6,7 +6,7 @@ import pytest
 from qcompile.compiler.isa import Conv, LoadPixels, WeightMode
 from qcompile.quantizer.graph import Window
 from qcompile.quantizer.int_graph import Product, Slope
-from tests.compiler.compiling import SAME_3X3, SMALL, TINY, builder, checked, instructions
+from tests.compiler.compiling import ROOMY, SAME_3X3, SMALL, TINY, builder, checked, instructions
 
 HALVING = Window((2, 2), (2, 2))
 
@@ -126,3 +126,38 @@ def test_a_line_longer_than_one_instruction():
     checked(
         b.finish(b.conv(b.features((2, 1, 20_000), "int8"), 2, Window((1, 9), (1, 2), pads=(0, 4, 0, 4))))
     )
+
+
+@pytest.mark.parametrize(
+    ("channels", "window", "steps"),
+    [
+        (1, Window((10, 4), (2, 2), pads=(4, 1, 5, 1)), 10),
+        (3, Window((7, 7), dilation=(1, 2), pads=(3, 6, 3, 6)), 14),
+        (1, Window((1, 80), (1, 16), pads=(0, 3, 0, 0)), 5),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_a_narrow_map_has_its_neighbours_gathered_into_words(channels, window, steps, dtype):
+    b = builder()
+    result = checked(b.finish(b.conv(b.features((channels, 11, 150), dtype), 40, window)), batch=2)
+    last = instructions(result, Conv)[-1]
+    assert last.kernel_height * last.kernel_width == steps
+
+
+@pytest.mark.parametrize(("dtype", "lanes", "first"), [("int8", 3, 1), ("int16", 3, 0), ("uint8", 1, 0)])
+def test_a_pool_of_bytes_comes_before_the_multipliers(dtype, lanes, first):
+    b = builder()
+    graph = b.finish(b.max_pool(b.features((20, 9, 9), dtype), Window((3, 3), (2, 2), pads=(1, 1, 1, 1))))
+    assert {each.pool_first for each in instructions(checked(graph, replace(ROOMY, lanes=lanes)), Conv)} == {
+        first
+    }
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pad"), [(3, 2, 1), (3, 2, 0), (7, 2, 3), (6, 2, 2), (11, 4, 2)]
+)
+def test_a_strided_first_layer_loads_its_pixels_in_pairs(kernel, stride, pad):
+    b = builder()
+    window = Window((kernel, kernel), (stride, stride), pads=(pad,) * 4)
+    for each in instructions(checked(b.finish(b.conv(b.image((3, 16, 32)), 8, window))), LoadPixels):
+        assert not any(count % 2 for count in (each.pixels, each.lead, each.first, each.every))
