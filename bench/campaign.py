@@ -40,7 +40,8 @@ class Campaign:
             if not ratio_db > LEAST_DB[precision]:
                 return f"{precision} is only {ratio_db:.1f} dB from FP32\n{describe(case.graph)}"
         else:
-            case = random_case(seed, target, rtl=arguments.rtl, onnx=arguments.onnx and seed % 2 == 0)
+            onnx = arguments.onnx and seed % 2 == 0
+            case = random_case(seed, target, rtl=arguments.rtl, onnx=onnx, large_chance=arguments.large)
         found = fault(case)
         hostile = bool(case.rtl and case.rtl.hostility)
         self.runs.update({target.name: 1, "exported": int(case.onnx), "hostile": int(hostile)})
@@ -63,6 +64,7 @@ def main() -> int:
     parser.add_argument(
         "--float", action="store_true", help="start from float networks, and compare with FP32"
     )
+    parser.add_argument("--large", type=float, default=0.2, help="the share of graphs that are large")
     parser.add_argument("--most-faults", type=int, default=10)
     arguments = parser.parse_args()
 
@@ -75,6 +77,9 @@ def main() -> int:
             tqdm.write(f"seed {seed} on {target.name} is refused: {error}")
             campaign.runs["refused"] += 1
             continue
+        except KeyboardInterrupt:
+            print(f"stopped before seed {seed}")
+            break
         except Exception as error:
             found = repr(error)
         if found:

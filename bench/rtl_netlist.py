@@ -8,7 +8,6 @@ that synthesis reads differently.
 
 import argparse
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,26 +23,24 @@ from tests.rtl.primitives import models
 from tests.rtl.streams import LEVELS, SMALL
 
 
-def write_netlist(target: Target, folder: Path) -> None:
-    """Leaves sources in `folder` that the bench builds as it does the real ones."""
-    parameters = target.verilog_parameters()
+def synthesize(target: Target, netlist: Path) -> None:
+    parameters = " ".join(f"-chparam {name} {value}" for name, value in target.verilog_parameters().items())
     script = [
         "read_verilog -defer -DQC_DSP48E1 qc_*.v",
-        "hierarchy -top qc_overlay"
-        + "".join(f" -chparam {name} {value}" for name, value in parameters.items()),
+        f"hierarchy -top qc_overlay {parameters}",
         "synth_xilinx -family xc7 -top qc_overlay -noiopad -noclkbuf",
         "splitnets */w:* qc_overlay/engine_running %d",
         "opt_clean",
-        "write_verilog -noattr netlist.v",
+        f'write_verilog -noattr "{netlist.absolute()}"',
     ]
-    with tempfile.TemporaryDirectory() as work:
-        for source in RTL_FOLDER.glob("qc_*"):
-            shutil.copy(source, work)
-        subprocess.run([require("yosys"), "-qq", "-p", "; ".join(script)], cwd=work, check=True)
-        netlist = Path(work, "netlist.v").read_text()
+    subprocess.run([require("yosys"), "-qq", "-p", "; ".join(script)], cwd=RTL_FOLDER, check=True)
+
+
+def write_sources(target: Target, netlist: str, folder: Path) -> None:
+    """Leaves sources in `folder` that the bench builds as it does the real ones."""
     # Without their contents, the block RAMs start as noise like every other register.
-    netlist = re.sub(r"^ *\.INITP?_[0-9A-F]{1,2}\(\d{2,}'h.*\n", "", netlist, flags=re.M)
-    declarations = "".join(f"parameter {name} = 0;" for name in parameters)
+    netlist = re.sub(r"^ *\.INITP?_\w\w\(256'.*\n", "", netlist, flags=re.M)
+    declarations = "".join(f"parameter {name} = 0;" for name in target.verilog_parameters())
     netlist = re.sub(r"^(module qc_overlay\(.*?\);)", rf"\1 {declarations}", netlist, flags=re.M | re.S)
     (folder / "qc_overlay.v").write_text(netlist)
     (folder / "qc_models.v").write_text(models())
@@ -54,14 +51,19 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--lanes", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=5, help="streams of each level")
+    parser.add_argument("--seeds", type=int, default=2, help="streams of each level")
+    parser.add_argument("--netlist", type=Path, help="keep the netlist in this file, or reuse the one there")
     arguments = parser.parse_args()
     target = replace(SMALL, lanes=arguments.lanes, weight_rows=128)
     with tempfile.TemporaryDirectory() as folder:
-        print("synthesizing, then building the simulator", flush=True)
-        write_netlist(target, Path(folder))
-        options = BenchOptions(build=Build(rtl_folder=Path(folder)))
-        return int(not sweep(target, LEVELS, range(arguments.seeds), options))
+        netlist = arguments.netlist or Path(folder, "netlist.v")
+        if not netlist.exists():
+            print("synthesizing", flush=True)
+            synthesize(target, netlist)
+        write_sources(target, netlist.read_text(), Path(folder))
+        print("building the simulator", flush=True)
+        options = BenchOptions(build=Build(rtl_folder=Path(folder), optimise=False))
+        return int(not sweep(target, LEVELS, range(arguments.seeds), options, keep_going=True))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ class Build:
 
     rtl_folder: Path = RTL_FOLDER
     waveform: bool = False
+    waveform_levels: int = 2  # the overlay and its engines; the lanes below them would take gigabytes
     coverage: bool = False
     optimise: bool = True  # without, it builds faster and runs slower
 
@@ -81,7 +82,7 @@ def _arguments(target: Target, build: Build, names: list[str]) -> list[str]:
         *("--output-split", "100000", "--output-split-cfuncs", "2000"),
         *("-Wno-fatal", "-Wno-lint", "-Wno-style", "-CFLAGS", flags, "-LDFLAGS", "-shared"),
         *("--build", "-MAKEFLAGS", f"CXX=g++ LINK=g++ AR=ar OBJCACHE= OPT_GLOBAL=-O0 OPT_FAST={level}"),
-        *(["--trace"] if build.waveform else []),
+        *(["--trace", "--trace-depth", str(build.waveform_levels)] if build.waveform else []),
         *(["--coverage-line"] if build.coverage else []),
         *(f"-G{name}={value}" for name, value in target.verilog_parameters().items()),
         *(name for name in names if name.endswith((".vlt", ".v", ".cpp"))),

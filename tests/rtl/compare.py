@@ -188,7 +188,7 @@ def main():
     options = BenchOptions(
         hostility=Hostility() if arguments.hostile else None,
         waveform=arguments.waveform,
-        build=Build(optimise=not arguments.quick_build),
+        build=Build(optimise=not arguments.quick_build, waveform_levels=99),
     )
     levels = arguments.levels or [level for level in LEVELS if level != "video" or target.video]
     seeds = range(arguments.first, arguments.first + arguments.seeds)

@@ -1,11 +1,17 @@
 """The overlay under Icarus, whose registers start unknown, with cocotbext-axi on every port.
 
+    python -m tests.rtl.peer --lanes 3 pools finishes
+
 `run_under_icarus` starts the simulator, which imports this file again to run `streams_agree`.
 """
 
+import argparse
 import logging
 import pickle
 import random
+import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import cocotb
@@ -19,6 +25,7 @@ from qcompile.sim.device import Device
 from qcompile.sim.programs import require
 from qcompile.sim.rtl_build import RTL_FOLDER
 from tests.rtl import compare
+from tests.rtl.streams import LEVELS, SMALL, random_stream
 
 CYCLE_NS = 4
 PORTS = 4
@@ -84,18 +91,31 @@ async def streams_agree(top):
         assert difference is None, f"{stream.name}: {difference}"
 
 
-def run_under_icarus(streams, folder, defines=(), extra_sources=()):
+def run_under_icarus(streams, folder):
     """Whether all the streams, run one after another from power-up, agree with the emulator."""
     require("iverilog")
     (folder / "streams.pickle").write_bytes(pickle.dumps(streams))
     runner = get_runner("icarus")
     runner.build(
-        sources=[Path(__file__).with_name("peer_top.v"), *sorted(RTL_FOLDER.glob("qc_*.v")), *extra_sources],
+        sources=[Path(__file__).with_name("peer_top.v"), *sorted(RTL_FOLDER.glob("qc_*.v"))],
         includes=[RTL_FOLDER],
-        defines=dict.fromkeys(defines, 1),
         parameters=streams[0].target.verilog_parameters(),
         hdl_toplevel="peer_top",
         build_dir=folder,
     )
     results = runner.test(test_module="tests.rtl.peer", hdl_toplevel="peer_top", seed=1, test_dir=folder)
     return get_results(results) == (1, 0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Runs a stream of each level under Icarus.")
+    parser.add_argument("levels", nargs="+", choices=LEVELS, metavar="LEVEL")
+    parser.add_argument("--lanes", type=int, default=SMALL.lanes)
+    arguments = parser.parse_args()
+    streams = [random_stream(level, 0, replace(SMALL, lanes=arguments.lanes)) for level in arguments.levels]
+    with tempfile.TemporaryDirectory() as folder:
+        return int(not run_under_icarus(streams, Path(folder)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -120,6 +120,12 @@ def test_what_the_chip_would_get_wrong_is_reported(message):
         run(*BROKEN_RULES[message])
 
 
+def test_pooling_first_needs_weights_that_keep_the_order():
+    pooled = replace(CONV, pool_first=1, weight_mode=isa.WeightMode.DEPTHWISE)
+    with pytest.raises(SimulationError, match="negative weight"):
+        run(LOAD, WEIGHTS, pooled, rows=b"\xff" * 256)
+
+
 def test_sums_that_overflow_are_reported():
     with pytest.raises(SimulationError, match="overflows 48 bits"):
         run(LOAD, WEIGHTS, CONV, bias=(1 << 47) - 1)

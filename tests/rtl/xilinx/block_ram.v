@@ -92,7 +92,8 @@ endmodule
 module NAME #( \
     parameter RAM_MODE = "TDP", WRITE_MODE_A = "WRITE_FIRST", WRITE_MODE_B = "WRITE_FIRST", \
     parameter READ_WIDTH_A = 0, READ_WIDTH_B = 0, WRITE_WIDTH_A = 0, WRITE_WIDTH_B = 0, SRVAL_A = 0, SRVAL_B = 0, \
-    parameter DOA_REG = 0, DOB_REG = 0, RAM_EXTENSION_A = "NONE", RAM_EXTENSION_B = "NONE" \
+    parameter DOA_REG = 0, DOB_REG = 0, RAM_EXTENSION_A = "NONE", RAM_EXTENSION_B = "NONE", \
+    parameter INIT_A = 0, INIT_B = 0 \
 ) ( \
     input  wire               CLKARDCLK, CLKBWRCLK, ENARDEN, ENBWREN, REGCEAREGCE, REGCEB, \
     input  wire               RSTRAMARSTRAM, RSTRAMB, RSTREGARSTREG, RSTREGB, \
