@@ -79,7 +79,7 @@ TARGETS = {
         Target("zynq7010", 0x7010, "zynq7000", _XC7Z010, 150, 1, 4096, 512, 8, 256, False, "zybo"),
         Target("zynq7020", 0x7020, "zynq7000", _XC7Z020, 150, 3, 8192, 512, 8, 256, True, "z-turn"),
         Target("zynq7045", 0x7045, "zynq7000", _XC7Z045, 200, 13, 8192, 1024, 8, 512, True, "zc706"),
-        Target("zcu102", 0x0102, "zynqmp", _XCZU9EG, 300, 25, 8192, 1024, 16, 512, True, "zcu102"),
+        Target("zcu102", 0x0102, "zynqmp", _XCZU9EG, 300, 23, 8192, 1024, 16, 512, True, "zcu102"),
     )
 }
 

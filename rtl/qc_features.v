@@ -33,64 +33,61 @@ module qc_features #(
     input  wire [13:0]          store_index,
     output reg  [127:0]         store_data      // five cycles later
 );
-    localparam BITS = LANES > 1 ? $clog2(LANES) : 1;
-
-    wire [127:0] a_words [0:LANES-1];
-    wire [127:0] b_words [0:LANES-1];
-    wire [127:0] results [0:LANES-1];
-    wire [4:0]   answering_bank;
+    wire [128*LANES-1:0]   a_words, b_words;
+    wire [128*LANES+127:0] sources = {load_data, result_data};
+    wire [127:0]           answer;
+    wire [4:0]             answering_bank;
 
     assign load_ready  = !result_valid;
     assign store_ready = !result_valid && !(load_valid && load_bank == store_bank);
 
-    // With one lane there is nothing to choose.
-    function [BITS-1:0] pick(input [4:0] number);
-        pick = LANES > 1 ? number[BITS-1:0] : {BITS{1'b0}};
-    endfunction
-
     qc_delay #(.WIDTH(5), .CYCLES(4)) store_delay (
         .clk(clk), .enable(1'b1), .in(store_bank), .out(answering_bank)
     );
+    qc_choose #(.WIDTH(128), .CHOICES(LANES)) to_store (.choices(b_words), .choice(answering_bank), .chosen(answer));
 
-    always @(posedge clk) store_data <= b_words[pick(answering_bank)];
+    always @(posedge clk) store_data <= answer;
 
     genvar n;
     generate
         for (n = 0; n < LANES; n = n + 1) begin : banks
-            reg         enable, write;
-            reg [13:0]  index;
-            reg [127:0] data;
-            wire        take;
-            wire [4:0]  source;
+            reg          enable, write;
+            reg  [13:0]  index;
+            reg  [127:0] data;
+            wire         take;
+            wire [4:0]   source;
+            wire [127:0] incoming, outgoing;
 
             wire loading = load_valid && load_bank == n;
 
-            assign results[n] = result_data[128*n +: 128];
+            qc_choose #(.WIDTH(128), .CHOICES(LANES + 1)) to_bank (
+                .choices(sources), .choice(result_valid ? result_lane[5*n +: 5] : LANES[4:0]), .chosen(incoming)
+            );
 
             always @(posedge clk) begin
+                data <= incoming;
                 if (result_valid) begin
                     enable <= result_write[n];
                     write  <= 1'b1;
                     index  <= result_index[14*n +: 14];
-                    data   <= results[pick(result_lane[5*n +: 5])];
                 end else begin
                     enable <= loading || (store_valid && store_bank == n);
                     write  <= loading;
                     index  <= loading ? load_index : store_index;
-                    data   <= load_data;
                 end
             end
 
             qc_bank #(.WORDS(BANK_WORDS)) bank (
-                .clk(clk), .a_index(read_index[14*n +: 14]), .a_data(a_words[n]),
-                .b_enable(enable), .b_write(write), .b_index(index), .b_write_data(data), .b_data(b_words[n])
+                .clk(clk), .a_index(read_index[14*n +: 14]), .a_data(a_words[128*n +: 128]), .b_enable(enable),
+                .b_write(write), .b_index(index), .b_write_data(data), .b_data(b_words[128*n +: 128])
             );
 
             qc_delay #(.WIDTH(6), .CYCLES(3)) read_delay (
                 .clk(clk), .enable(1'b1), .in({read_take[n], read_bank[5*n +: 5]}), .out({take, source})
             );
+            qc_choose #(.WIDTH(128), .CHOICES(LANES)) to_lane (.choices(a_words), .choice(source), .chosen(outgoing));
 
-            always @(posedge clk) if (take) read_data[128*n +: 128] <= a_words[pick(source)];
+            always @(posedge clk) if (take) read_data[128*n +: 128] <= outgoing;
         end
     endgenerate
 endmodule

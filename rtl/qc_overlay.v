@@ -69,7 +69,7 @@ module qc_overlay #(
     localparam [31:0] GEOMETRY = LANES | BANK_WORDS / 1024 << 8 | WEIGHT_ROWS / 16 << 16 | VIDEO << 31;
 
     generate
-        if (LANES % 2 != 1 || LANES > 31 || BANK_WORDS % 1024 != 0 || BANK_WORDS > 16384
+        if (LANES % 2 != 1 || LANES > 27 || BANK_WORDS % 1024 != 0 || BANK_WORDS > 16384
             || WEIGHT_ROWS != 1 << $clog2(WEIGHT_ROWS) || WEIGHT_ROWS > 2048
             || PROFILE_SLOTS != 1 << $clog2(PROFILE_SLOTS) || PROFILE_SLOTS > 1024
             || (BUS_BYTES != 8 && BUS_BYTES != 16)) begin : check

@@ -13,7 +13,7 @@ module qc_video_colour (
     reg signed [10:0] red_v, green_u, green_v, blue_u;
     reg signed [9:0]  u_1, v_1;
     reg signed [21:0] y_1, coarse_2, fine_2, luma_3, red_2, green_u_2, green_v_2, blue_2;
-    reg signed [21:0] red_3, green_3, blue_3, red_4, green_4, blue_4;
+    reg signed [21:0] red_3, green_u_3, green_v_3, blue_3, red_4, green_4, blue_4;
 
     function [7:0] level(input [21:0] sum);
         level = sum[21] ? 8'd0 : sum[20:18] != 0 ? 8'd255 : sum[17:10];
@@ -46,13 +46,14 @@ module qc_video_colour (
         green_v_2 <= green_v * v_1;
         blue_2    <= blue_u * u_1;
 
-        luma_3  <= coarse_2 + fine_2;
-        red_3   <= red_2;
-        green_3 <= green_u_2 + green_v_2;
-        blue_3  <= blue_2;
+        luma_3    <= coarse_2 + fine_2;
+        red_3     <= red_2;
+        green_u_3 <= green_u_2;
+        green_v_3 <= green_v_2;
+        blue_3    <= blue_2;
 
         red_4   <= luma_3 + red_3;
-        green_4 <= luma_3 - green_3;
+        green_4 <= luma_3 - green_u_3 - green_v_3;
         blue_4  <= luma_3 + blue_3;
 
         rgb <= {level(blue_4), level(green_4), level(red_4)};
