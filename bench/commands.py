@@ -136,7 +136,7 @@ def refusals() -> Iterator[Sequence[object]]:
         "A 5 GiB model file": f"huge.onnx {FLAGS}",
         "60,000 operators": f"{network(layers=20_000)} {FLAGS}",
         "An input of 100,000 pixels a side": f"{network(side=100_000)} {FLAGS}",
-        "Feature maps larger than the board's DDR": f"{network(side=8000)} --board zybo --mean 0 --std 1",
+        "Inputs larger than the board's DDR": f"{network(side=8000)} --board zybo --batch 4 --mean 0 --std 1",
         "Video frames of 100,000 pixels a side": f"{network()} {FLAGS} --video 100000x100000",
         "An image of 400 million pixels": "run model huge.png",
         "An `.npz` that unpacks to 100 GiB": "run model huge.npz",

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from qcompile.quantizer.data.dataset import Batch
 from qcompile.quantizer.data.glimpse import check_paths, glimpse
 from qcompile.quantizer.data.images import find_images
 from qcompile.quantizer.errors import UserError
+from qcompile.quantizer.float_graph import Conv, FloatGraph
 from qcompile.quantizer.importer import ImportOptions, load_model
 from qcompile.quantizer.int_graph import IntGraph
 from qcompile.report import Report
@@ -113,6 +115,7 @@ def compile(
     graph = imported.graph
     inputs = graph.inputs if video is None else video_input.with_video(graph.inputs, video)
     limits.require(replace(graph, inputs=inputs), chip, batch)
+    limits.require_ddr(_least_ddr_bytes(replace(graph, inputs=inputs), batch, precision), chosen_board)
 
     progress("Reading the data", 0, 1)
     detection, task_notes = choose_detection(imported, detect or DetectorHead(), classes)
@@ -186,6 +189,14 @@ def _shapes(given: Any) -> tuple[tuple[int, ...], ...]:
     """From one shape, or one for each input."""
     several = len(given) == 0 or np.ndim(given[0]) > 0
     return tuple(tuple(map(int, shape)) for shape in (given if several else [given]))
+
+
+def _least_ddr_bytes(graph: FloatGraph, batch: int, precision: str) -> int:
+    """The weights and the images, which no plan can keep on chip. It is known before the long work."""
+    weights = sum(node.weight.size for node in graph.nodes if isinstance(node, Conv) and node.groups == 1)
+    images = (spec for spec in graph.inputs if spec.pixels and not spec.video)
+    frame_bytes = sum(math.prod(spec.source_shape) for spec in images)
+    return weights * (2 if precision == "int16" else 1) + batch * frame_bytes
 
 
 def _remembering(dataset: Dataset, seen: set[str]) -> Dataset:

@@ -147,6 +147,8 @@ def batch_size(inputs: Sequence[Input], output_shapes: Sequence[Sequence[int]]) 
         4 * math.prod(shape) for shape in (*output_shapes, *(spec.source_shape for spec in inputs))
     )
     frame_bytes += sum(spec.video.stride_bytes * spec.video.height for spec in inputs if spec.video)
+    if frame_bytes > _BATCH_BYTES:
+        return 1 if frame_bytes > 4 * _BATCH_BYTES else 2
     return max(4, min(_LARGEST_BATCH, _BATCH_BYTES // frame_bytes // 4 * 4))
 
 

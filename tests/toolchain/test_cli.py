@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 from PIL import Image
 
 from qcompile.cli import arguments
-from qcompile.compiler.targets import TARGETS
+from qcompile.compiler.targets import BOARDS, TARGETS
 from qcompile.quantizer import metrics
 from tests.samples import snapshot
 
@@ -190,6 +191,18 @@ def test_a_missing_corrupt_or_unsupported_model_leaves_no_output(cli, project, t
         assert not (tmp_path / "new").exists()
 
 
+def test_a_model_past_the_boards_ddr_is_refused_before_calibration(cli, project, earlier, monkeypatch):
+    monkeypatch.setitem(BOARDS, "zybo", replace(BOARDS["zybo"], ddr_megabytes=64))
+    result = cli(*project.command, "-o", earlier)
+    assert result.status == 2 and "MB of DDR" in result.err and "Calibrating" not in result.err
+
+
+def _exhaust_memory(*_):
+    import torch
+
+    torch.empty(1 << 60, dtype=torch.uint8)
+
+
 def _fill_disk(*_):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -198,6 +211,7 @@ def _fill_disk(*_):
     ("accident", "status", "message"),
     [
         (_fill_disk, 2, "No space left"),
+        (_exhaust_memory, 2, "out of memory"),
         (lambda *_: signal.raise_signal(signal.SIGTERM), 130, "interrupted"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from qcompile.cli.arguments import parse
 from qcompile.quantizer.errors import UserError
 
 MISTAKE = 2
+
+_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|can't start new thread")  # as torch says it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,7 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.error(
             f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
         )
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
         console.error("out of memory: close other programs, or use a smaller model or input size")
     except KeyboardInterrupt:
         console.error("interrupted")
