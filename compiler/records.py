@@ -165,13 +165,14 @@ class FrameRecord(Record):
     """One frame for a model, in an input file. `inputs` holds a Span of bytes for each of its inputs.
 
     Column `x` of the model's input is column `x * x_scale + x_offset` of the picture it was made from.
+    Boxes are cut to that picture's `width` and `height`, unless those are 0.
     """
 
     _fields_ = (
         ("name", Span),
         ("inputs", Span),
         *_words("number"),
-        *((name, c_float) for name in ("x_scale", "x_offset", "y_scale", "y_offset")),
+        *((name, c_float) for name in ("x_scale", "x_offset", "y_scale", "y_offset", "width", "height")),
     )
 
 

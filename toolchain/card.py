@@ -33,6 +33,7 @@ _SPARE_IMAGE_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Card:
+    board: Board
     files: tuple[str, ...]
     notes: tuple[str, ...]  # what the card lacks, and what the user should know about it
 
@@ -94,7 +95,7 @@ def make_card(
         for folder in retired:
             with suppress(OSError):  # it is missing, or still holds files
                 folder.rmdir()
-    return Card(tuple(names), tuple(notes))
+    return Card(chosen, tuple(names), tuple(notes))
 
 
 def _read_models(folders: Sequence[Path]) -> list[Program]:

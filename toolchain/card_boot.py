@@ -102,7 +102,7 @@ def _pack(kit: Kit, board: Board, firmware: Path, output: Path) -> None:
             if source := parts[name]:
                 shutil.copyfile(source, Path(work, name))  # a .bif file cannot quote every path
                 lines.append(f"    [{attributes}] {name}\n")
-        Path(work, "boot.bif").write_text(f"image:\n{{\n{''.join(lines)}}}\n")
+        Path(work, "boot.bif").write_text(f"qcompile:\n{{\n{''.join(lines)}}}\n")
         command = [
             str(require("bootgen")),
             "-arch",

@@ -93,21 +93,19 @@ def check_room(feeds: Sequence[Feed], folder: Path) -> None:
 
 
 def _samples(feed: Feed, tick: Callable[[], None]) -> Iterator[dict[str, np.ndarray]]:
-    # A detector's boxes need each picture's size, and a video file is best read in order.
-    size = 1 if feed.program.detection else max(1, _BATCH_BYTES // feed.frame_bytes)
-    for batch in feed.dataset.batches(size):
+    for batch in feed.dataset.batches(max(1, _BATCH_BYTES // feed.frame_bytes)):
         for rows in zip(*batch.values(), strict=True):
             tick()
             yield dict(zip(batch, rows, strict=True))
 
 
 def _origin(feed: Feed, index: int) -> files.Origin:
-    picture = feed.dataset.picture(index) if feed.program.detection else None
-    if picture is None:
+    size = feed.dataset.picture_size(index) if feed.program.detection else None
+    if size is None:
         return files.Origin()
-    fit = frames.locate((picture.height, picture.width), next(s for s in feed.program.inputs if s.pixels))
-    across, down = picture.width / fit.width, picture.height / fit.height
-    return files.Origin(across, -fit.left * across, down, -fit.top * down)
+    fit = frames.locate(size[::-1], next(spec for spec in feed.program.inputs if spec.pixels))
+    across, down = size[0] / fit.width, size[1] / fit.height
+    return files.Origin(across, -fit.left * across, down, -fit.top * down, *size)
 
 
 def _write_film(feed: Feed, samples: Iterator[dict[str, np.ndarray]], card: Path) -> None:

@@ -48,9 +48,14 @@ qc_status diagnose(qc_device *device, const card_model *loaded, qc_device *arm);
 
 // results.c
 typedef struct {
+    float scale, offset;  // from the model's input to the picture
+    float size;           // 0 if it is not known
+} picture_axis;
+
+typedef struct {
     char name[256];
     uint32_t number;
-    float x_scale, x_offset, y_scale, y_offset;  // from the model's input to the picture
+    picture_axis x, y;
 } frame_origin;
 
 void results_report(const qc_frame *frame, const frame_origin *origin, bool save_outputs);

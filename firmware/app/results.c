@@ -3,10 +3,16 @@
 
 #define MOST_CANDIDATES 4096
 #define FEWEST_CLASSES 2
+#define SLOTS 2  // the CPU fills one and reports from it, while the overlay has the other
 
 static const char *class_name(const qc_model *model, uint32_t index, char spare[20]) {
     qc_format(spare, 20, "class %u", index);
     return qc_class_name(model, index) ? qc_class_name(model, index) : spare;
+}
+
+static float on_picture(picture_axis axis, float position) {
+    position = position * axis.scale + axis.offset;
+    return axis.size > 0 ? QC_MAX(0, QC_MIN(position, axis.size)) : position;
 }
 
 static void report_boxes(const qc_frame *frame, const frame_origin *origin) {
@@ -14,10 +20,8 @@ static void report_boxes(const qc_frame *frame, const frame_origin *origin) {
     uint32_t count = qc_detect(frame->job, frame->index, boxes, MOST_CANDIDATES);
     for (const qc_box *box = boxes; box < boxes + count; box++) {
         char spare[20];
-        float left = box->corners[0] * origin->x_scale + origin->x_offset;
-        float top = box->corners[1] * origin->y_scale + origin->y_offset;
-        float right = box->corners[2] * origin->x_scale + origin->x_offset;
-        float bottom = box->corners[3] * origin->y_scale + origin->y_offset;
+        float left = on_picture(origin->x, box->corners[0]), top = on_picture(origin->y, box->corners[1]);
+        float right = on_picture(origin->x, box->corners[2]), bottom = on_picture(origin->y, box->corners[3]);
         say("  %5.1f%%  [%.1f %.1f %.1f %.1f]  %s", 100 * box->score, left, top, right, bottom,
             class_name(frame->job->model, box->label, spare));
     }
@@ -36,8 +40,10 @@ static void report_classes(const qc_model *model, qc_array scores) {
 
 // Scores are a vector: one with a value for each class name, or the only output of a model that has no names.
 static bool holds_scores(const qc_model *model, qc_array array) {
-    uint32_t classes = model->record->classes.count;
-    if (array.rank < 1 || array.elements < FEWEST_CLASSES || array.elements != array.shape[array.rank > 1])
+    uint32_t classes = model->record->classes.count, longest = 0;
+    for (uint32_t axis = 0; axis < array.rank; axis++)
+        longest = QC_MAX(longest, array.shape[axis]);
+    if (array.elements < FEWEST_CLASSES || array.elements != longest)
         return false;
     return classes ? classes == array.elements : model->record->outputs.count == 1;
 }
@@ -73,7 +79,7 @@ void results_report(const qc_frame *frame, const frame_origin *origin, bool save
 }
 
 qc_status results_take_slots(qc_pipeline *pipeline, uint64_t job_bytes) {
-    pipeline->slots = (uint32_t)QC_MAX(1, QC_MIN(QC_PIPELINE_SLOTS, memory_left() / job_bytes));
+    pipeline->slots = (uint32_t)QC_MAX(1, QC_MIN(SLOTS, memory_left() / job_bytes));
     pipeline->slot_bytes = (size_t)job_bytes;
     pipeline->memory = memory_take(pipeline->slots * job_bytes);
     return pipeline->memory ? QC_OK : QC_MISUSE;

@@ -32,7 +32,9 @@ static qc_status read_frame(stills *run, fat_file file, qc_frame *frame) {
                      : qc_fail(QC_MALFORMED, "the file is malformed"));
     }
     frame_origin *origin = origin_of(run, frame);
-    *origin = (frame_origin){"", record->number, record->x_scale, record->x_offset, record->y_scale, record->y_offset};
+    *origin = (frame_origin){.number = record->number,
+                             .x = {record->x_scale, record->x_offset, record->width},
+                             .y = {record->y_scale, record->y_offset, record->height}};
     qc_format(origin->name, sizeof origin->name, "%s", qc_text(data, record->name));
     return QC_OK;
 }

@@ -32,17 +32,17 @@ static qc_attributes video_of(const qc_model *model) {
 }
 
 // Along one axis, from the model's input back to the frame.
-static void undo_resize(qc_attributes video, uint32_t start, uint32_t size, float *scale, float *offset) {
+static picture_axis undo_resize(qc_attributes video, uint32_t start, uint32_t size) {
     double ratio = qc_number(video, "crop", size, 1) / qc_number(video, "picture", size, 1);
-    *scale = (float)ratio;
-    *offset = (float)(qc_number(video, "crop", start, 0) - qc_number(video, "picture", start, 0) * ratio);
+    double offset = qc_number(video, "crop", start, 0) - qc_number(video, "picture", start, 0) * ratio;
+    double length = qc_number(video, size == WIDTH ? "width" : "height", 0, 0);
+    return (picture_axis){(float)ratio, (float)offset, (float)length};
 }
 
 static void consume(void *context, const qc_frame *frame) {
-    frame_origin origin = {.number = frame->number};
+    qc_attributes video = video_of(frame->job->model);
+    frame_origin origin = {"", frame->number, undo_resize(video, LEFT, WIDTH), undo_resize(video, TOP, HEIGHT)};
     qc_format(origin.name, sizeof origin.name, "%s", ((showing *)context)->name);
-    undo_resize(video_of(frame->job->model), LEFT, WIDTH, &origin.x_scale, &origin.x_offset);
-    undo_resize(video_of(frame->job->model), TOP, HEIGHT, &origin.y_scale, &origin.y_offset);
     results_report(frame, &origin, settings.video_outputs);
 }
 

@@ -8,7 +8,7 @@ PHDRS {
 
 SECTIONS {
     . = 0x00100000;
-    .text : { KEEP(*(.text.start)) *(.text .text.*) } :code
+    .text : { KEEP(*(.entry)) *(.text .text.*) } :code
     .rodata : { *(.rodata .rodata.*) } :code
     .ARM.exidx : { *(.ARM.exidx*) } :code
     .data : ALIGN(4096) { *(.data .data.* .got .got.*) } :data
@@ -26,3 +26,5 @@ SECTIONS {
     } :data
     /DISCARD/ : { *(.eh_frame .note.*) }
 }
+
+ASSERT(_start == ADDR(.text), "the A9's vectors need _start to come first")

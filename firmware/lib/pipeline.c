@@ -89,12 +89,22 @@ static qc_status consume(stream *run) {
     return QC_OK;
 }
 
+// One job behind the running one keeps the overlay busy. More would only delay results.
+static bool wants_frames(const stream *run) {
+    return !run->ended && run->submitted - run->consumed < 2;
+}
+
+// Only a source that fills by DMA gains from buffers in advance. They delay a change of model.
+static bool can_offer(const stream *run) {
+    bool wanted = run->pipeline->source.offer ? !run->ended : wants_frames(run) && run->offered == run->submitted;
+    return wanted && run->offered - run->consumed < run->pipeline->slots;
+}
+
 static qc_status step(stream *run) {
     bool progressed = false;
-    while (!run->ended && run->offered - run->consumed < run->pipeline->slots)
+    while (can_offer(run))
         QC_TRY(offer(run));
-    // One job behind the running one keeps the overlay busy. More would only delay results.
-    if (!run->ended && run->submitted < run->offered && run->submitted - run->consumed < 2)
+    if (wants_frames(run) && run->submitted < run->offered)
         QC_TRY(receive(run, &progressed));
     else if (run->consumed < run->submitted) {
         QC_TRY(consume(run));

@@ -57,6 +57,7 @@ static uint32_t execute(struct qc_software *machine, const uint8_t *code) {
 
 uint32_t qc_software_run(struct qc_software *machine, uint32_t offset, uint32_t bytes) {
     machine->address = offset;
+    machine->work = 0;
     machine->end = offset + bytes;
     machine->weights = (weight_cursor){.next_instruction = offset};
     machine->began_us = machine->layer_began_us = qc_port_microseconds();

@@ -7,6 +7,7 @@
 
 #define MAX_LANES (1u << QC_BANK_BITS)
 #define MAX_LINE_BYTES (4 << 16)
+#define WORK_BETWEEN_CLOCK_READS 65536
 
 // A decoded instruction has a member for each field. One of the kind `words` is an address or step.
 #define TYPE_unsigned uint32_t
@@ -58,7 +59,7 @@ struct qc_software {
     // The segment in hand.
     uint8_t *regions[QC_REGIONS];
     uint32_t region_bytes[QC_REGIONS];
-    uint32_t lanes, address, end;
+    uint32_t lanes, address, end, work;
     weight_cursor weights;
     uint64_t began_us, layer_began_us, deadline_us;
 };
@@ -76,6 +77,15 @@ static inline buffer buffer_at(struct qc_software *machine, uint32_t base, uint3
 // Both `address` and `step` are below `words`.
 static inline uint32_t stepped(buffer where, uint32_t address, uint32_t step) {
     return address + step >= where.words ? address + step - where.words : address + step;
+}
+
+// Counts `work`, in steps or words.
+static inline bool is_overdue(struct qc_software *machine, uint32_t work) {
+    machine->work += work;
+    if (machine->work < WORK_BETWEEN_CLOCK_READS)
+        return false;
+    machine->work = 0;
+    return qc_port_microseconds() > machine->deadline_us;
 }
 
 // These return a QC_FAULT. A stall is a segment past its deadline, or a Conv that lacks weights.

@@ -4,7 +4,8 @@
 #include "software.h"
 
 #define CHANNELS QC_WORD_BYTES
-#define STEPS_BETWEEN_CLOCK_READS 65536
+#define LARGEST_STEP (CHANNELS * 128 * 128)
+#define NARROW_BITS 30
 
 #ifdef __ARM_NEON
 #include <arm_neon.h>
@@ -70,14 +71,21 @@ typedef struct {
     QC_CHANNEL_PARAMETERS_FIELDS(MEMBER)
 } channel_parameters;
 
+// A block's parameters, laid out so that the compiler can finish its sums in NEON's 32-bit lanes.
+typedef struct {
+    int32_t bias[CHANNELS], operand_factor[CHANNELS], low[CHANNELS], high[CHANNELS];
+    int32_t shift[CHANNELS], under_half[CHANNELS], odd[CHANNELS];
+} narrow_parameters;
+
 typedef struct {
     struct qc_software *machine;
     conv_instruction op;  // with every address and step brought below its buffer's size
     buffer src, operand, dst;
-    uint32_t pass_rows, steps, checksum;
+    uint32_t pass_rows, pass_steps, checksum;
     channel_parameters channels[CHANNELS];
+    narrow_parameters narrow;
     weight_cursor passes[4];  // where each pass of the block in hand starts
-    bool stalled;
+    bool is_narrow, stalled;
 } convolution;
 
 // A source address, and the coordinates that decide whether it is padding.
@@ -107,6 +115,30 @@ static inline const uint8_t *take_row(const struct qc_software *machine, weight_
     return cursor->row - QC_ROW_BYTES;
 }
 
+// False unless the block is the usual 8-bit kind, in which no sum can leave 32 bits.
+static bool make_narrow(convolution *c) {
+    bool adds = c->op.operand_use == QC_OPERAND_USE_ADD;
+    if (c->op.passes > 1 || c->op.finish != QC_FINISH_MODE_NONE || c->op.dst_wide ||
+        (adds && c->op.operand_type == QC_ELEMENT_INT16))
+        return false;
+    narrow_parameters *n = &c->narrow;
+    for (unsigned i = 0; i < CHANNELS; i++) {
+        const channel_parameters *channel = &c->channels[i];
+        int64_t factor = adds ? 1ll << channel->operand_shift % 32 : 0;
+        int64_t largest = QC_MAX(channel->bias, -channel->bias) + 256 * factor + (int64_t)c->pass_steps * LARGEST_STEP;
+        if (largest >> NARROW_BITS || channel->shift > NARROW_BITS)
+            return false;
+        n->bias[i] = (int32_t)channel->bias;
+        n->operand_factor[i] = (int32_t)factor;
+        n->low[i] = (int32_t)channel->low;
+        n->high[i] = (int32_t)channel->high;
+        n->shift[i] = (int32_t)channel->shift;
+        n->odd[i] = channel->shift > 0;
+        n->under_half[i] = (1 << channel->shift >> 1) - n->odd[i];
+    }
+    return true;
+}
+
 static bool start_block(convolution *c, weight_cursor *cursor) {
     const uint32_t lanes = 0;
     if (!skip_rows(c->machine, cursor, 1))
@@ -114,6 +146,7 @@ static bool start_block(convolution *c, weight_cursor *cursor) {
     const uint8_t *code = cursor->row - QC_ROW_BYTES;
     for (unsigned i = 0; i < CHANNELS; i++, code += QC_CHANNEL_PARAMETERS_BYTES)
         c->channels[i] = (channel_parameters){QC_CHANNEL_PARAMETERS_FIELDS(DECODE)};
+    c->is_narrow = make_narrow(c);
     for (uint32_t pass = 0; pass < c->op.passes; pass++) {
         bool rewinds = pass > 0 && c->op.pass_rewinds >> pass & 1;
         c->passes[pass] = rewinds ? c->passes[pass - 1] : *cursor;
@@ -156,21 +189,20 @@ static inline __attribute__((always_inline)) sums sum_pass(convolution *c, uint3
     return total;
 }
 
+static void sum_either_pass(convolution *c, uint32_t pass, position at, int32_t partial[CHANNELS]) {
+    bool dense = c->op.weight_mode == QC_WEIGHT_MODE_DENSE;
+    sums packed = dense ? sum_pass(c, pass, at, true) : sum_pass(c, pass, at, false);
+    memcpy(partial, &packed, sizeof packed);
+    c->stalled |= is_overdue(c->machine, c->pass_steps + CHANNELS);
+}
+
 static void sum_passes(convolution *c, position at, int64_t totals[CHANNELS]) {
-    memset(totals, 0, CHANNELS * sizeof *totals);
     for (uint32_t pass = 0; pass < c->op.passes; pass++) {
-        bool dense = c->op.weight_mode == QC_WEIGHT_MODE_DENSE;
-        sums packed = dense ? sum_pass(c, pass, at, true) : sum_pass(c, pass, at, false);
         int32_t partial[CHANNELS];
-        memcpy(partial, &packed, sizeof partial);
-        int64_t factor = pass > 0 && c->op.pass_shifts >> pass & 1 ? 256 : 1;
+        sum_either_pass(c, pass, at, partial);
+        int64_t factor = c->op.pass_shifts >> pass & 1 ? 256 : 1;
         for (unsigned i = 0; i < CHANNELS; i++)
-            totals[i] = totals[i] * factor + partial[i];
-    }
-    c->steps += c->op.kernel_height * c->op.kernel_width * c->op.in_blocks;
-    if (c->steps >= STEPS_BETWEEN_CLOCK_READS) {
-        c->steps = 0;
-        c->stalled = qc_port_microseconds() > c->machine->deadline_us;
+            totals[i] = pass ? totals[i] * factor + partial[i] : partial[i];
     }
 }
 
@@ -225,6 +257,29 @@ static void write_word(convolution *c, uint32_t address, const word *result) {
     c->dst.start[address] = *result;
 }
 
+static void compute_narrow_pixel(convolution *c, position at, uint32_t operand_address, uint32_t dst_address) {
+    int32_t totals[CHANNELS];
+    if (c->op.pool_height * c->op.pool_width == 1) {
+        sum_either_pass(c, 0, at, totals);
+    } else {
+        int64_t largest[CHANNELS] = {0};
+        sum_pool(c, at, largest);
+        for (unsigned i = 0; i < CHANNELS; i++)
+            totals[i] = (int32_t)largest[i];
+    }
+    const narrow_parameters *n = &c->narrow;
+    const word operand = c->operand.start[operand_address];
+    int32_t sign = c->op.operand_type == QC_ELEMENT_INT8 ? 128 : 0;
+    word result;
+    for (unsigned i = 0; i < CHANNELS; i++) {
+        int32_t total = totals[i] + n->bias[i] + ((operand.bytes[i] ^ sign) - sign) * n->operand_factor[i];
+        int32_t value = (total + n->under_half[i] + (total >> n->shift[i] & n->odd[i])) >> n->shift[i];
+        int32_t low = n->low[i], high = n->high[i], capped = QC_MIN(high, value);
+        result.bytes[i] = (uint8_t)QC_MAX(low, capped);
+    }
+    write_word(c, dst_address, &result);
+}
+
 static void compute_pixel(convolution *c, position at, uint32_t operand_address, uint32_t dst_address) {
     const conv_instruction *op = &c->op;
     int64_t totals[CHANNELS] = {0};
@@ -258,7 +313,7 @@ static void compute_row(convolution *c, uint32_t block, uint32_t y) {
     position at = {ROW_START(src, block, y), (int32_t)(op->y_origin + y * op->y_stride), (int32_t)op->x_origin};
     uint32_t operand_address = ROW_START(operand, block, y), dst_address = ROW_START(dst, block, y);
     for (uint32_t x = 0; x < op->width && !c->stalled; x++) {
-        compute_pixel(c, at, operand_address, dst_address);
+        (c->is_narrow ? compute_narrow_pixel : compute_pixel)(c, at, operand_address, dst_address);
         at.address = stepped(c->src, at.address, op->src_x_step);
         at.x += (int32_t)op->x_stride;
         operand_address = stepped(c->operand, operand_address, op->operand_x_step);
@@ -289,6 +344,7 @@ uint32_t qc_software_conv(struct qc_software *machine, const uint8_t *code) {
     uint64_t steps = (uint64_t)op->kernel_height * op->kernel_width * op->in_blocks;
     if (steps > 1 << 24)  // no sum of so many fits its 32 bits
         return QC_FAULT_BAD_OPCODE;
+    c.pass_steps = (uint32_t)steps;
     c.pass_rows = op->weight_mode == QC_WEIGHT_MODE_DENSE     ? (uint32_t)steps
                   : op->weight_mode == QC_WEIGHT_MODE_UNIFORM ? 1
                                                               : (uint32_t)(steps + CHANNELS - 1) / CHANNELS;

@@ -157,7 +157,7 @@ uint32_t qc_software_transfer(struct qc_software *machine, const uint8_t *code) 
         for (uint32_t block = 0; block < op.blocks; block++) {
             if (!move_line(machine, *code, &op, row, block))
                 return QC_FAULT_OUT_OF_REGION;
-            if (qc_port_microseconds() > machine->deadline_us)
+            if (is_overdue(machine, op.line_words + op.pixels))
                 return QC_FAULT_STALL;
         }
     return QC_FAULT_NONE;

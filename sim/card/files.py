@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from ctypes import sizeof
 from dataclasses import astuple, dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
-from qcompile.compiler import container
+from qcompile.compiler import bundle, container
 from qcompile.compiler.program import Program
 from qcompile.compiler.records import FileHeader, FrameRecord, Magic, OutputRecord, SectionType
 from qcompile.compiler.targets import Target
@@ -23,12 +24,14 @@ MAX_NAME_CHARACTERS = 60  # the firmware keeps 255 bytes of UTF-8
 
 @dataclass(frozen=True)
 class Origin:
-    """Column `x` of the model's input is column `x * x_scale + x_offset` of the picture it was made from."""
+    """The picture that a frame was made from, as `FrameRecord` describes it."""
 
     x_scale: float = 1
     x_offset: float = 0
     y_scale: float = 1
     y_offset: float = 0
+    width: float = 0
+    height: float = 0
 
 
 def settings_text(settings: Mapping[str, object]) -> str:
@@ -50,25 +53,43 @@ def write_input(
     (folder / f"{number:05}{INPUT_SUFFIX}").write_bytes(container.pack(Magic.INPUT, program.target, sections))
 
 
+def write_model(card: Path, program: Program, inputs: Mapping[str, np.ndarray]) -> Path:
+    """The model, and an input file for each row of `inputs`. Returns the path of the program file."""
+    path, _ = bundle.write(program, card)
+    for number, rows in enumerate(zip(*inputs.values(), strict=True)):
+        write_input(
+            path.with_suffix(""), program, number, "input", dict(zip(inputs, rows, strict=True)), Origin()
+        )
+    return path
+
+
 def write_video_checksums(video: Path, target: Target, checksums: Sequence[int]) -> None:
     sections = {SectionType.FRAME_CHECKSUMS: np.array(checksums, "<u4").tobytes()}
     video.with_suffix(VIDEO_CHECKSUMS_SUFFIX).write_bytes(container.pack(Magic.VIDEO, target, sections))
 
 
-def read_outputs(results: bytes, program: Program, program_file: bytes) -> dict[int, dict[str, np.ndarray]]:
-    """One model's outputs in a `RESnnnn.BIN`, by frame. `program_file` is the `.qcp` file on the card."""
-    model_crc = FileHeader.from_buffer_copy(program_file).crc
-    frames: dict[int, dict[str, np.ndarray]] = {}
+def read_outputs(results: bytes, program: Program) -> dict[str, np.ndarray]:
+    """One model's outputs in a `RESnnnn.BIN`, a row for each frame in the order of their numbers.
+
+    `program` is the one on that card: `bundle.read` gives it.
+    """
+    model_crc = FileHeader.from_buffer_copy(bundle.to_bytes(program)[0]).crc
+    frames: list[list[tuple[int, np.ndarray]]] = [[] for _ in program.outputs]
     position = 0
     while position < len(results):
         record = OutputRecord.from_buffer_copy(results, position)
         position += sizeof(record)
         if record.model_crc == model_crc:
-            name = program.outputs[record.output]
-            values = np.frombuffer(results, "<f4", record.elements, position)
-            frames.setdefault(record.frame, {})[name] = values.reshape(program.arrays[name])
+            frames[record.output].append(
+                (record.frame, np.frombuffer(results, "<f4", record.elements, position))
+            )
         position += 4 * record.elements
-    return frames
+    return {
+        name: np.array([values for _, values in sorted(rows, key=itemgetter(0))], np.float32).reshape(
+            -1, *program.arrays[name]
+        )
+        for name, rows in zip(program.outputs, frames, strict=True)
+    }
 
 
 def output_bytes(program: Program) -> int:

@@ -100,5 +100,10 @@ def _compile(
         for log in pool.map(lambda name: run("-c", name, "-o", f"{name}.o"), units):
             logs.append(log)
             report(len(logs), len(units))
-    linking = ("-nostartfiles", "-static", "-Tboard/image.ld", "-Wl,--gc-sections,--build-id=none")
+    linking = (
+        "-nostartfiles",
+        "-static",
+        "-Tboard/image.ld",
+        "-Wl,--gc-sections,--build-id=none,-znoexecstack",
+    )
     return "".join(logs) + run(*linking, *(f"{name}.o" for name in units), "-lm", "-o", "firmware.elf")

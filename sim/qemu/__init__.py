@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 
-from qcompile.compiler import bundle
 from qcompile.compiler.program import Program, Segment
 from qcompile.compiler.targets import TARGETS, Board, find_board
 from qcompile.quantizer.errors import UserError
@@ -82,11 +81,8 @@ def run(
     meter = _Meter(program, frames, overlay == "rtl", progress)
     with tempfile.TemporaryDirectory(prefix="qcompile-card-") as work:
         folder, card = Path(work, "files"), Path(work, "card.img")
-        program_path, _ = bundle.write(program, folder)
+        files.write_model(folder, program, inputs)
         (folder / files.SETTINGS).write_text(files.settings_text({"profile": "no"}))
-        for number in range(frames):
-            frame = {name: values[number] for name, values in inputs.items()}
-            files.write_input(program_path.with_suffix(""), program, number, "input", frame, files.Origin())
         image.make_image(card, folder, frames * (files.output_bytes(program) + _LOG_BYTES_PER_FRAME))
         console = boot(
             elf,
@@ -98,6 +94,4 @@ def run(
         )
         if errors := [line for line in console.splitlines() if line.startswith("error: ")]:
             raise UserError(f"the firmware reports: {errors[0].removeprefix('error: ')}")
-        saved = files.read_outputs(image.read_file(card, "RES0001.BIN"), program, program_path.read_bytes())
-    outputs = {name: np.stack([saved[number][name] for number in range(frames)]) for name in program.outputs}
-    return Booted(outputs, console)
+        return Booted(files.read_outputs(image.read_file(card, "RES0001.BIN"), program), console)

@@ -22,6 +22,9 @@ from qcompile.sim.qemu.remote import Debugger, Disconnected, Qtest
 # The firmware bounds its own waits. This is for a CPU that is past doing so.
 SILENCE_SECONDS = 1800
 
+# Ends QEMU when its own input closes, which happens however this process ends.
+_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -9 $0 2>/dev/null")
+
 
 def boot(
     elf: Path,
@@ -38,20 +41,20 @@ def boot(
     """
     machine = MACHINES[TARGETS[board.target].family]
     with ExitStack() as stack:
-        memory = stack.enter_context(tempfile.NamedTemporaryFile(prefix="qcompile-ddr-"))
+        memory = stack.enter_context(tempfile.TemporaryFile())
         memory.truncate(board.ddr_megabytes << 20)
         ddr = mmap.mmap(memory.fileno(), 0)
         complaints = stack.enter_context(tempfile.TemporaryFile())
         ours, theirs = zip(*(socket.socketpair() for _ in range(3)), strict=True)
         for channel in ours:
             stack.enter_context(channel)
-        descriptors = [channel.fileno() for channel in theirs]
-        command = _command(machine, board, elf, image, memory.name, descriptors)
+        descriptors = [memory.fileno(), *(channel.fileno() for channel in theirs)]
+        command = _command(machine, board, elf, image, descriptors)
         qemu = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=complaints, stderr=complaints, pass_fds=descriptors
         )
         stack.callback(qemu.wait)
-        stack.callback(qemu.kill)
+        stack.enter_context(subprocess.Popen([*_WATCHDOG, str(qemu.pid)], stdin=subprocess.PIPE))
         for channel in theirs:
             channel.close()
         try:
@@ -71,19 +74,20 @@ def _escape(path: str | Path) -> str:
 
 
 def _command(
-    machine: Machine, board: Board, elf: Path, image: Path | None, memory: str, descriptors: list[int]
+    machine: Machine, board: Board, elf: Path, image: Path | None, descriptors: list[int]
 ) -> list[str]:
+    memory, *channels = descriptors
     size = f"{board.ddr_megabytes}M"
     options = [
         ("-M", f"{machine.name},memory-backend=ddr"),
         ("-m", size),
-        ("-object", f"memory-backend-file,id=ddr,size={size},mem-path={_escape(memory)},share=on"),
+        ("-object", f"memory-backend-file,id=ddr,size={size},mem-path=/dev/fd/{memory},share=on"),
         ("-accel", "tcg"),
         ("-icount", f"shift={machine.instruction_shift},sleep=off"),
         ("-device", f"loader,file={_escape(elf)},cpu-num=0"),
         *(
             ("-chardev", f"socket,id={name},fd={descriptor}")
-            for name, descriptor in zip(("gdb", "qtest", "console"), descriptors, strict=True)
+            for name, descriptor in zip(("gdb", "qtest", "console"), channels, strict=True)
         ),
         ("-gdb", "chardev:gdb"),
         ("-qtest", "chardev:qtest"),
@@ -100,7 +104,8 @@ def _command(
 def _run(
     debugger: Debugger, logic: Logic | None, console: socket.socket, on_text: Callable[[str], None]
 ) -> str:
-    lines, partial_line = [], b""
+    lines: list[str] = []
+    partial_line = b""
     debugger.send("c")
     while True:
         ready, _, _ = select.select([console, debugger.channel], [], [], SILENCE_SECONDS)

@@ -8,7 +8,7 @@
 #define MEMORY 0x701                            // a block: accessed, inner shareable
 #define DEVICE (0x405 | 1 << 54)                // a block: accessed, never executed
 
-    .section .text.start, "ax"
+    .section .entry, "ax"
     .global _start
     .type _start, %function
 _start:

@@ -5,7 +5,7 @@
 #define MODE_IRQ 0x12
 #define MODE_SUPERVISOR 0x13
 
-    .section .text.start, "ax"
+    .section .entry, "ax"
     .global _start
     .type _start, %function
 _start:
