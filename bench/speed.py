@@ -2,11 +2,13 @@
 
     python -m bench.speed [JOB...] [--rtl] [--layers] [--cache FOLDER] [--data FOLDER]
 
-A JOB is a glob such as 'zynq7045/resnet*'. Weights are seeded, which changes no cycle count. With --rtl every
+A JOB is a glob over the tables, such as 'zynq7045/resnet*', or any TARGET/NETWORK/BATCH, where the network is
+one of torchvision's or of networks.py. Weights are seeded, which changes no cycle count. With --rtl every
 output is also compared with the integer reference. Exits with status 1 if a job misses its goal or differs.
 """
 
 import argparse
+import re
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -73,11 +75,24 @@ JOBS = (
     Job("zc706", "googlenet"),
     Job("zc706", "squeezenet1_1"),
     Job("zc706", "efficientnet_b0"),
+    Job("zc706", "efficientnet_b0", 4),
     Job("zc706", "fastestdet"),
     Job("zc706", "unet"),
     Job("zc706", "resnet18", size=(199, 301)),
     Job("z-turn", "mobilenet_v2", size=(157, 131)),
+    Job("zc706", "five_layers_edge_padded", from_video=True),
 )
+
+
+def jobs_named(pattern: str) -> list[Job]:
+    if listed := [job for job in JOBS if fnmatch(job.name, pattern)]:
+        return listed
+    places = {name: name for name in BOARDS} | {name: each.default_board for name, each in TARGETS.items()}
+    if parts := re.fullmatch(rf"({'|'.join(places)})/([\w.]+)/([1-4])", pattern):
+        return [Job(places[parts[1]], parts[2], int(parts[3]))]
+    raise argparse.ArgumentTypeError(
+        f"give TARGET/NETWORK/BATCH, or one of {', '.join(job.name for job in JOBS)}"
+    )
 
 
 def quantized(job: Job, data: Path) -> IntGraph:
@@ -99,15 +114,19 @@ def quantized(job: Job, data: Path) -> IntGraph:
         source, shape = data / FASTESTDET, (1, 3, 352, 352)
     elif job.network == "one_layer":
         source, shape = full_hd(block(3, 64, 3), pool)
-    elif job.network == "five_layers":
+    elif job.network.startswith("five_layers"):
         early = block(3, 16, 3), pool, block(16, 32, 3), pool, block(32, 64, 3), pool
         source, shape = full_hd(*early, block(64, 64, 3), block(64, 64, 3))
+        for layer in source.modules():
+            if isinstance(layer, nn.Conv2d) and job.network.endswith("edge_padded"):
+                layer.padding_mode = "replicate"
     else:
         source, shape = networks.build(job.network, job.size and (1, 3, *job.size))
     mean, std = (0.0, 1.0) if isinstance(source, Path) else (networks.MEAN, networks.STD)
     graph = load_model(source, ImportOptions(input_shapes=(shape,), mean=(mean,), std=(std,))).graph
     photos = networks.photos(shape, int(np.clip(CALIBRATION_PIXELS // (shape[2] * shape[3]), 2, 32)))
-    return quantize(graph, open_dataset(photos, graph.inputs)).graph
+    result = quantize(graph, open_dataset(photos, graph.inputs))
+    return result.unpromoted or result.graph  # seeded weights can look collapsed, and the tables are of INT8
 
 
 def graph_for(job: Job, data: Path, cache: Path | None) -> IntGraph:
@@ -197,15 +216,13 @@ def print_layers(compiled: Compiled, result: runner.Result | None) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("jobs", nargs="*", default=["*"], metavar="JOB")
+    parser.add_argument("jobs", nargs="*", type=jobs_named, metavar="JOB")
     parser.add_argument("--rtl", action="store_true", help="count cycles in Verilator: minutes a job")
     parser.add_argument("--layers", action="store_true", help="also print each layer's cycles")
     parser.add_argument("--cache", type=Path, help="keep the quantized graphs here, and reuse them")
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help=f"holds {FASTESTDET}")
     arguments = parser.parse_args()
-    jobs = [job for job in JOBS if any(fnmatch(job.name, pattern) for pattern in arguments.jobs)]
-    if not jobs:
-        parser.error(f"no such job: choose from {', '.join(job.name for job in JOBS)}")
+    jobs = dict.fromkeys(job for named in arguments.jobs or [JOBS] for job in named)
 
     print(
         "Counted on the RTL, in simulation." if arguments.rtl else "Estimated by the cycle model.", end="\n\n"

@@ -14,6 +14,7 @@ PASS_CYCLES = 4  # the least that a pass takes
 FINISH_CYCLES = 8  # the least that a group with a finish takes
 TABLE_CYCLES = TABLE_BYTES // 4  # to fill a table
 BURST_BYTES = 128
+FETCH_BYTES = 8  # of instructions, in a cycle
 _OUTSTANDING_BURSTS = 8
 _DRAIN_CYCLES = 46
 _FINISH_DRAIN_CYCLES = 13
@@ -29,7 +30,7 @@ def has_shortcuts(target: Target) -> bool:
 
 def issue_cycles(kind: type[Instruction]) -> int:
     """From the end of an engine's instruction until its next one can start."""
-    return kind.BYTES // 8 + 3
+    return kind.BYTES // FETCH_BYTES + 3
 
 
 def drain_cycles(target: Target, finish: bool) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from qcompile.compiler.costs import (
     BLOCK_CYCLES,
+    FETCH_BYTES,
     FINISH_CYCLES,
     TABLE_CYCLES,
     Machine,
@@ -147,7 +148,7 @@ class _Player:
         for operation in self.operations:
             engine, size = operation.instruction.ENGINE, operation.instruction.BYTES
             yield lambda: self.queued_bytes[engine] + size <= QUEUE_BYTES[engine]  # noqa: B023
-            yield self.now + size / self.machine.target.bus_bytes
+            yield _Flow(size, lambda: FETCH_BYTES)
             self.queues[engine].append(operation)
             self.queued_bytes[engine] += size
 
