@@ -27,7 +27,7 @@ from qcompile.quantizer.reference import Reference
 from qcompile.sim import runner
 
 FASTESTDET = "models/fastestdet/FastestDet.onnx"
-CALIBRATION_PIXELS = 8 * 224 * 224
+CALIBRATION_PIXELS = 2 * 224 * 224
 LEAST_ROOFLINE_SHARE = 0.5
 LARGEST_MODEL_ERROR = 0.05
 
