@@ -79,10 +79,8 @@ def _around_conflicts(
 ) -> list[tuple[_Walk, _Walk]]:
     """Groups that cross no row end meet no conflict at any pitch, so the last columns may go on their own."""
     lanes, count = target.lanes, x.axis.count
-    if (
-        count < lanes
-        or (y.axis.src_step * site.src.row_step // y.scale - count * x.axis.src_step) % lanes == 0
-    ):
+    row_jump = y.axis.src_step * site.src.row_step // y.scale - count * x.axis.src_step
+    if count < lanes or row_jump % lanes == 0:
         return [(y, x)]
     body, *rest = _pieces(x.axis, count - count % lanes)
     pieces = 1 if site.holds_weights else ceil_div(filters.blocks, _blocks_at_once(filters, target))
@@ -90,9 +88,8 @@ def _around_conflicts(
     def cycles(columns: list[Axis]) -> int:
         convs = [_conv(layer, y, _Walk(axis), filters, site) for axis in columns]
         starts = len(convs) * pieces if len(convs) > 1 else 1
-        return filters.blocks * sum(block_cost(conv, lanes).cycles for conv in convs) + starts * conv_cycles(
-            target
-        )
+        block_cycles = sum(block_cost(conv, lanes).cycles for conv in convs)
+        return filters.blocks * block_cycles + starts * conv_cycles(target)
 
     singles = [column for axis in rest for column in _pieces(axis, 1)]
     return [(y, _Walk(axis)) for axis in min([x.axis], [body, *rest], [body, *singles], key=cycles)]

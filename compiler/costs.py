@@ -6,7 +6,16 @@ from functools import lru_cache
 
 import numpy as np
 
-from qcompile.compiler.isa import ROW_BYTES, TABLE_BYTES, WORD_BYTES, Conv, Element, Instruction, OperandUse
+from qcompile.compiler.isa import (
+    ROW_BYTES,
+    TABLE_BYTES,
+    WORD_BYTES,
+    Conv,
+    Element,
+    Instruction,
+    OperandUse,
+    Store,
+)
 from qcompile.compiler.targets import Board, Target
 
 BLOCK_CYCLES = 4  # to take a block's parameters
@@ -19,7 +28,7 @@ _OUTSTANDING_BURSTS = 8
 _DRAIN_CYCLES = 46
 _FINISH_DRAIN_CYCLES = 13
 _REQUEST_CYCLES = 13  # of a transfer, besides the DDR's latency
-_ANSWER_CYCLES = 19  # more for a store, which gathers each burst before it sends it
+_GATHER_CYCLES = 19  # more for a store, which gathers each burst before it sends it
 _DDR_LATENCY_SECONDS = 250e-9
 
 
@@ -89,10 +98,9 @@ class Machine:
         """From the start of a load to its first data."""
         return _REQUEST_CYCLES + self.latency_cycles
 
-    @property
-    def store_cycles(self) -> float:
-        """What a store takes besides its data."""
-        return self.transfer_cycles + _ANSWER_CYCLES
+    def overhead_cycles(self, kind: type[Instruction]) -> float:
+        """What a load or store takes besides its data."""
+        return self.transfer_cycles + _GATHER_CYCLES * (kind is Store)
 
 
 @dataclass(frozen=True)

@@ -198,11 +198,8 @@ class _Lowering:
             sizes = self.graph.maps[output].shape[1:]
             axes = [_pooled(axes[axis], pool.window, axis, sizes[axis]) for axis in (0, 1)]
         windows = [(axes[0], axes[1])]
-        if (
-            may_fuse
-            and not operand
-            and (selection := self.fusable_selection(output, source.map, axes, filters))
-        ):
+        may_fuse &= operand is None
+        if may_fuse and (selection := self.fusable_selection(output, source.map, axes, filters)):
             output, windows = selection.output, selection.of(axes)
             self.fused.update(selection.maps)
         self.views[output] = self.new_map(output, self.graph.maps[output])
@@ -224,9 +221,8 @@ class _Lowering:
     ) -> Selection | None:
         """The overlay cannot pad windows that stand still or go backwards."""
         readers = self.readers[name]
-        if len(readers) != 1 or not (
-            axes[0].stays_inside(source.height) and axes[1].stays_inside(source.width)
-        ):
+        unpadded = axes[0].stays_inside(source.height) and axes[1].stays_inside(source.width)
+        if len(readers) != 1 or not unpadded:
             return None
         selection = selection_by(readers[0], self.graph, self.readers)
         return selection if selection and is_worth_fusing(selection, axes, filters, self.target) else None
@@ -262,10 +258,9 @@ class _Lowering:
             return None
         if isinstance(finish, Table) and np.diff(finish.knots.astype(np.int64)).min() < 0:
             return None
-        field_words = max(each.block_rows for each in filters) * window.kernel[0] * window.kernel[1]
-        if max(each.block_rows for each in filters) > self.target.weight_rows:
-            return None
-        if field_words > self.target.feature_words // 2:
+        block_rows = max(each.block_rows for each in filters)
+        field_words = block_rows * window.kernel[0] * window.kernel[1]
+        if block_rows > self.target.weight_rows or field_words > self.target.feature_words // 2:
             return None
         for axis in (0, 1):
             size, pooled = (self.graph.maps[name].shape[1 + axis] for name in (node.output, pool.output))

@@ -14,7 +14,7 @@ from qcompile.quantizer.graph import Node
 from qcompile.quantizer.int_graph import Conv, IntGraph, Resample
 
 _LONGEST_PERIOD = 32  # of the outputs in a run
-_LONGEST_TURN = 8
+_LONGEST_TURN = 8  # of a reflection, in pixels
 _MOST_WINDOWS = 25  # beyond this, one axis after the other takes fewer instructions
 
 
@@ -73,9 +73,8 @@ def is_worth_fusing(
     selection: Selection, axes: Sequence[Axis], filters: Sequence[Filters], target: Target
 ) -> bool:
     """Whether a convolution does better to compute the selected outputs than to have them copied."""
-    if not selection.is_simple or any(
-        each.blocks * each.block_rows > target.weight_rows // 2 for each in filters
-    ):
+    weights_stay = all(each.blocks * each.block_rows <= target.weight_rows // 2 for each in filters)
+    if not (selection.is_simple and weights_stay):
         return False
 
     def cycles(windows: list[tuple[Axis, Axis]], group_cycles: int) -> int:

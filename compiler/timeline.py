@@ -27,7 +27,6 @@ from qcompile.compiler.isa import (
     FinishMode,
     Instruction,
     LoadTable,
-    Store,
     Transfer,
     Weights,
 )
@@ -195,9 +194,7 @@ class _Player:
         size, cycles = transfer_bytes(instruction), data_cycles(instruction, machine)
         words = instruction.rows * instruction.blocks * instruction.line_words
         if size:
-            yield self.now + (
-                machine.store_cycles if isinstance(instruction, Store) else machine.transfer_cycles
-            )
+            yield self.now + machine.overhead_cycles(type(instruction))
             yield _Flow(size, lambda: size / max(cycles, words / self.banks_free))
         else:
             yield self.now + cycles
