@@ -10,7 +10,8 @@ from qcompile.compiler.targets import Board, Target
 
 _RTL = Path(rtl.__file__).parent
 _BOARD = _RTL / "board"
-_PYNQ_DRIVER = Path(firmware.__file__).parent / "pynq" / "qcompile_pynq.py"
+_FIRMWARE = Path(firmware.__file__).parent
+_PYNQ_DRIVER = _FIRMWARE / "pynq" / "qcompile_pynq.py"
 
 # The macros that make a module use a family's primitives in place of its behavioural twin.
 _PRIMITIVES = {"zynq7000": ("QC_DSP48E1", "QC_MMCME2"), "zynqmp": ("QC_DSP48E2", "QC_MMCME4")}
@@ -41,6 +42,8 @@ def write_kit(target: Target, board: Board, folder: Path) -> None:
         shutil.copyfile(source, folder / source.name)
     (folder / "settings.tcl").write_text(_settings(target, board))
     shutil.copyfile(_PYNQ_DRIVER, folder / "pynq" / _PYNQ_DRIVER.name)
+    for name in ("include", "lib", "example"):
+        shutil.copytree(_FIRMWARE / name, folder / "c" / name, dirs_exist_ok=True)
 
     readme = jinja2.Template((_BOARD / "README.md.jinja").read_text(), keep_trailing_newline=True)
     (folder / "README.md").write_text(
