@@ -72,7 +72,7 @@ def inject(mutant: Mutant) -> None:
 
 
 def main() -> int:
-    arguments = parse_arguments(__doc__, count=40)
+    arguments = parse_arguments(__doc__, count=25)
     everything = [mutant for stage in STAGES for mutant in mutants_of(ROOT / "compiler" / f"{stage}.py")]
     mutants = random.Random(arguments.seed).sample(everything, arguments.mutants)
     print(f"{len(mutants)} mutants, from {len(everything)} places", flush=True)

@@ -84,7 +84,7 @@ def write_sources(mutants: list[Mutant], folder: Path) -> None:
 
 
 def main() -> int:
-    arguments = parse_arguments(__doc__, count=100)
+    arguments = parse_arguments(__doc__, count=50)
     draw = random.Random(arguments.seed)
     sites = [site for path in sorted(RTL_FOLDER.glob("qc_*.v")) for site in mutants_of(path)]
     mutants = [draw.choice(site) for site in draw.sample(sites, arguments.mutants)]

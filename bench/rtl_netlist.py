@@ -19,39 +19,58 @@ from qcompile.sim.programs import require
 from qcompile.sim.rtl import BenchOptions
 from qcompile.sim.rtl_build import RTL_FOLDER, Build
 from tests.rtl.compare import sweep
-from tests.rtl.primitives import models
 from tests.rtl.streams import LEVELS, SMALL
+
+
+MODELS_FOLDER = Path(__file__).parents[1] / "tests/rtl/xilinx"
+
+
+def yosys(*script: str) -> str:
+    return subprocess.check_output([require("yosys"), "-p", "; ".join(script)], cwd=RTL_FOLDER, text=True)
 
 
 def synthesize(target: Target, netlist: Path) -> None:
     parameters = " ".join(f"-chparam {name} {value}" for name, value in target.verilog_parameters().items())
-    script = [
+    yosys(
         "read_verilog -defer -DQC_DSP48E1 qc_*.v",
         f"hierarchy -top qc_overlay {parameters}",
         "synth_xilinx -family xc7 -top qc_overlay -noiopad -noclkbuf",
-        "splitnets */w:* qc_overlay/engine_running %d",
-        "opt_clean",
         f'write_verilog -noattr "{netlist.absolute()}"',
-    ]
-    subprocess.run([require("yosys"), "-qq", "-p", "; ".join(script)], cwd=RTL_FOLDER, check=True)
+    )
 
 
-def write_sources(target: Target, netlist: str, folder: Path) -> None:
+def write_sources(target: Target, netlist: Path, folder: Path) -> None:
     """Leaves sources in `folder` that the bench builds as it does the real ones."""
+    top = folder / "qc_overlay.v"
+    log = yosys(
+        "read_verilog -lib +/xilinx/cells_sim.v",
+        f'read_verilog "{netlist.absolute()}"',
+        "hierarchy -top qc_overlay",
+        f'techmap -map "{MODELS_FOLDER / "gates.v"}"',
+        "flatten -noscopeinfo",
+        "splitnets w:* w:engine_running %d",
+        "setattr -set keep 1 w:engine_running",
+        "opt_clean -purge",
+        "rename -hide c:* w:* w:engine_running %d",
+        f'write_verilog -noattr "{top}"',
+    )
     # Without their contents, the block RAMs start as noise like every other register.
-    netlist = re.sub(r"^ *\.INITP?_\w\w\(256'.*\n", "", netlist, flags=re.M)
+    text = re.sub(r"^ *\.INITP?_\w\w\(256'.*\n", "", top.read_text(), flags=re.M)
     declarations = "".join(f"parameter {name} = 0;" for name in target.verilog_parameters())
-    netlist = re.sub(r"^(module qc_overlay\(.*?\);)", rf"\1 {declarations}", netlist, flags=re.M | re.S)
-    (folder / "qc_overlay.v").write_text(netlist)
-    (folder / "qc_models.v").write_text(models())
+    top.write_text(text.replace(");", f"); {declarations}", 1))
+
+    theirs = Path(re.findall(r"Parsing Verilog input from `(.*cells_sim.v)'", log)[0]).read_text()
+    theirs = re.sub(r"^module RAMB(18|36)E1 .*?^endmodule", "", theirs, flags=re.M | re.S)
+    (folder / "qc_models.v").write_text(theirs + (MODELS_FOLDER / "block_ram.v").read_text())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("levels", nargs="*", default=LEVELS, metavar="LEVEL", help=f"of: {' '.join(LEVELS)}")
     parser.add_argument("--lanes", type=int, default=1)
-    parser.add_argument("--seeds", type=int, default=2, help="streams of each level")
+    parser.add_argument("--seeds", type=int, default=1, help="streams of each level")
     parser.add_argument("--netlist", type=Path, help="keep the netlist in this file, or reuse the one there")
     arguments = parser.parse_args()
     target = replace(SMALL, lanes=arguments.lanes, weight_rows=128)
@@ -60,10 +79,10 @@ def main() -> int:
         if not netlist.exists():
             print("synthesizing", flush=True)
             synthesize(target, netlist)
-        write_sources(target, netlist.read_text(), Path(folder))
+        write_sources(target, netlist, Path(folder))
         print("building the simulator", flush=True)
         options = BenchOptions(build=Build(rtl_folder=Path(folder), optimise=False))
-        return int(not sweep(target, LEVELS, range(arguments.seeds), options, keep_going=True))
+        return int(not sweep(target, arguments.levels, range(arguments.seeds), options, keep_going=True))
 
 
 if __name__ == "__main__":

@@ -98,9 +98,9 @@ def _compile(command: list[str], sources: dict[str, bytes], library: Path) -> No
     with tempfile.TemporaryDirectory(prefix="qcompile-bench-") as work:
         for name, content in sources.items():
             Path(work, name).write_bytes(content)
-        done = subprocess.run(command, cwd=work, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        done = subprocess.run(command, cwd=work, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         if done.returncode:
-            log = "\n".join(done.stdout.splitlines()[-LOG_TAIL_LINES:])
+            log = "\n".join(done.stdout.decode(errors="replace").splitlines()[-LOG_TAIL_LINES:])
             raise UserError(f"Verilator (5.006 or later is needed) could not build the simulator:\n{log}")
         shutil.move(Path(work, LIBRARY), library.with_suffix(".part"))
     library.with_suffix(".part").replace(library)
