@@ -2,8 +2,7 @@
 
     python -m bench.coverage [NAME...] [--keep FOLDER]
 
-The weights are seeded, so the signal-to-noise ratio shows only that the integer graph is the same network.
-Prints the table of docs/models.md, and exits with status 1 if any bytes differ.
+Prints the table of docs/models.md. Exits with status 1 if any bytes differ, or a network is far from FP32.
 """
 
 import argparse
@@ -25,6 +24,7 @@ from qcompile.sim.runner import emulate
 
 TARGETS = ("zynq7045", "zynq7020")
 CALIBRATION_FRAMES = 16
+LEAST_DB = 10  # seeded networks amplify rounding noise; a wrong layer gives about 0
 NAMES = (
     *("squeezenet1_1", "shufflenet_v2_x0_5", "mobilenet_v3_small", "googlenet", "efficientnet_b0"),
     *("densenet121", "unet", "lraspp", "yolov3_tiny_decoded", "yolov8", "mobilenet_v2", "mnasnet0_5"),
@@ -55,17 +55,16 @@ def measure(name: str, keep: Path | None) -> bool:
         program = compile_graph(quantized.graph, target, find_board(target)).program
         outputs = emulate(program, frame).outputs
         equal.append(all(np.array_equal(outputs[output], values) for output, values in expected.items()))
+    checks = [_decibels(imported.run_source(frame), expected) > LEAST_DB, *equal]
     cells = (
         name,
         "x".join(map(str, entry.source_shape[2:])),
         str(sum(isinstance(step, Segment) for step in program.steps)),
         f"{sum(host.operations(step) for step in program.steps if isinstance(step, Host)):,}",
-        str(len(quantized.promoted)),
-        f"{_decibels(imported.run_source(frame), expected):.0f}",
-        *("yes" if same else "NO" for same in equal),
+        *("yes" if passed else "NO" for passed in checks),
     )
     print(f"| {' | '.join(cells)} |", flush=True)
-    return all(equal)
+    return all(checks)
 
 
 def main() -> int:
@@ -75,7 +74,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="a network of bench/networks.py, or any of torchvision's")
     parser.add_argument("--keep", type=Path, help="a folder for the integer graphs")
     arguments = parser.parse_args()
-    header = ["Network", "Input", "Overlay segments", "ARM operations", "Layers at 16 bits", "SQNR, dB"]
+    header = ["Network", "Input", "Overlay segments", "ARM operations", "Follows FP32"]
     header += [f"Byte-equal, {target}" for target in TARGETS]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
     if arguments.keep:

@@ -1,6 +1,6 @@
 """The operators that a model may use and their limits: one table for errors, `inspect` and the manual."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -214,6 +214,7 @@ class Placement:
     operator: str
     where: Literal["overlay", "arm"]
     shape: tuple[int, ...]
+    why: str  # it runs on the ARM
 
 
 def describe(node: Node) -> str:
@@ -230,27 +231,25 @@ def describe(node: Node) -> str:
     return type(node).__name__
 
 
+def _reason(node: Node, feeds_overlay: bool) -> str:
+    if isinstance(node, Host):
+        return "the overlay has no unit for it" if feeds_overlay else "post-processing, kept in float"
+    return {ToArray: "integers to floats", ToMap: "floats to integers"}.get(type(node), "")
+
+
 def placement(graph: FloatGraph) -> list[Placement]:
     """Where each node runs."""
+    before_overlay: set[str] = set()
+    for node in reversed(graph.nodes):
+        if node.output in graph.maps or node.output in before_overlay:
+            before_overlay.update(node.inputs)
     return [
         Placement(
             node.name,
             describe(node),
             "arm" if isinstance(node, Host | ToArray | ToMap) else "overlay",
             graph.maps[node.output] if node.output in graph.maps else graph.arrays[node.output],
+            _reason(node, node.output in before_overlay),
         )
         for node in graph.nodes
     ]
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def operator_table() -> str:
-    rows = ((", ".join(family.operators), family.where, family.notes) for family in FAMILIES)
-    return _table(("ONNX operators", "Run on", "Notes"), rows)
-
-
-def limit_table(limits: Iterable[Limit]) -> str:
-    return _table(("Operators", "Rule", "Change to make"), ((x.applies_to, x.rule, x.advice) for x in limits))

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 __all__ = ["ImportOptions", "Imported", "SourceModel", "load_model"]
 
 _HUB_NAME = re.compile(r"[\w-]+/[\w.-]+")
-_FILE_SUFFIXES = {".pt", ".pth", ".th", ".pt2", ".ckpt", ".bin", ".tar", ".pkl", ".onnx", ".safetensors"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Imported:
 
 def _is_hub_name(path: Path) -> bool:
     """A mistyped path must not be sent to the hub, so a name may look like no file or folder here."""
-    is_local = path.exists() or path.suffix.lower() in _FILE_SUFFIXES
+    is_local = path.exists() or path.suffix.lower() in files.SUFFIXES
     is_in_folder = path.parent.is_dir() and path.parent.name != "timm"
     return bool(_HUB_NAME.fullmatch(path.as_posix())) and not is_local and not is_in_folder
 

@@ -70,7 +70,8 @@ def _from_factory(path: Path, factory: str) -> nn.Module:
     with files.importing_from(path.resolve().parent):
         try:
             names = runpy.run_path(str(path), run_name=path.stem)
-            model = names[factory]() if factory in names else None
+            found = names.get(factory)
+            model = found() if callable(found) and not isinstance(found, nn.Module) else found
         except (Exception, SystemExit) as error:  # the user's code may raise anything
             raise UserError(f"--arch {path}:{factory} failed: {type(error).__name__}: {error}") from error
     if not isinstance(model, nn.Module):

@@ -13,7 +13,7 @@ from qcompile.quantizer import host, limits
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.float_graph import FloatGraph
 from qcompile.quantizer.graph import Host, Input
-from qcompile.quantizer.importer import layout, ops_heads  # noqa: F401  (it brings in the other converters)
+from qcompile.quantizer.importer import layout, ops_heads, ops_linear  # noqa: F401  (they register converters)
 from qcompile.quantizer.importer.draft import Draft, Value
 from qcompile.quantizer.importer.names import layer_names
 from qcompile.quantizer.importer.operation import CONVERTERS, Curve, Operation, Result, evaluate

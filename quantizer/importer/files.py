@@ -12,6 +12,7 @@ from qcompile.quantizer.errors import UserError
 
 FileKind = Literal["onnx", "checkpoint", "safetensors", "torchscript", "exported"]
 
+SUFFIXES = {".pt", ".pth", ".th", ".pt2", ".ckpt", ".bin", ".tar", ".pkl", ".onnx", ".safetensors"}
 _FORMATS = (
     "Give an ONNX file, a PyTorch file (state_dict, module, TorchScript or .pt2) or a .safetensors file."
 )
@@ -92,7 +93,12 @@ def identify(path: Path) -> FileKind:
         what = _TENSORFLOW if (path / "saved_model.pb").exists() else f"a folder. {_FORMATS}"
         raise UserError(f"{path} is {what}")
     if not path.is_file():
-        raise UserError(f"there is no model file {path}")
+        hint = (
+            ""
+            if path.suffix.lower() in SUFFIXES
+            else ". A pretrained model is named as in timm/resnet18.tv_in1k"
+        )
+        raise UserError(f"there is no model file {path}{hint}")
     try:
         with path.open("rb") as file:
             head = file.read(64)

@@ -85,8 +85,8 @@ def _stop_training(node: onnx.NodeProto) -> None:
     elif node.op_type == "BatchNormalization":
         del node.output[1:]
         for attribute in node.attribute:
-            if attribute.name == "training_mode":
-                attribute.i = 0
+            if attribute.name in ("training_mode", "spatial"):  # MXNet writes spatial=0 and means 1
+                attribute.i = int(attribute.name == "spatial")
 
 
 def from_proto(model: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> OnnxModel:
@@ -183,5 +183,6 @@ def trimmed(model: OnnxModel, outputs: Sequence[str]) -> OnnxModel:
             needed.update(read_names(node))
             kept.append(node)
     inputs = [value for value in graph.input if value.name in needed]
-    structure.graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, inputs, graph.output))
+    ends = list({value.name: value for value in graph.output}.values())  # a file may list one twice
+    structure.graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, inputs, ends))
     return OnnxModel(structure, {name: values for name, values in model.weights.items() if name in needed})

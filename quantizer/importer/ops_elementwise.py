@@ -315,9 +315,10 @@ def _cast_like(draft: Draft, op: Operation) -> Value:
 
 @converts("BatchNormalization")
 def _batch_normalization(draft: Draft, op: Operation) -> Value:
-    op.without_effect("momentum", "training_mode")  # every model is compiled in evaluation mode
-    limits.BATCH_NORM.require(op.attribute("spatial", 1) == 1, "it has spatial=0")
+    op.without_effect("momentum", "training_mode", "spatial")  # the last two were reset on reading
     x = op.inputs[0]
+    shapes = {value.shape for value in op.inputs[1:]}
+    limits.BATCH_NORM.require(shapes == {x.shape[1:2]}, f"its statistics have the shape {list(min(shapes))}")
     gamma, beta, mean, variance = (
         op.constant(1 + k, what).astype(float).reshape(-1, *[1] * (x.ndim - 2))
         for k, what in enumerate(("scale", "bias", "mean", "variance"))

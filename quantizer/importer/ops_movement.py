@@ -151,12 +151,16 @@ def _gather_nd(draft: Draft, op: Operation) -> Value:
     data, indices = op.inputs
     batch_rank, depth = op.attribute("batch_dims", 0), indices.shape[-1]
     batch, picked = data.shape[:batch_rank], data.shape[batch_rank : batch_rank + depth]
+    if isinstance(indices, np.ndarray) and not batch_rank and indices.ndim == depth + 1:
+        lines = [np.moveaxis(indices[..., k], k, 0).reshape(indices.shape[k], -1) for k in range(depth)]
+        if all((line == line[:, :1]).all() for line in lines):  # as `x[:, :, rows[:, None], columns]` exports
+            return take(draft, data, {k: line[:, 0] % picked[k] for k, line in enumerate(lines)})
     if not op.after_nms:
         indices = arm.compute(draft, X + call("less", X, 0.0) * variable(1), indices, np.array(picked))
     strides = np.array([[math.prod(picked[k + 1 :])] for k in range(depth)])
     starts = np.arange(math.prod(batch)).reshape(-1, 1, 1) * math.prod(picked)
     tuples = layout.reshape(draft, indices, (len(starts), indices.size // depth // len(starts), depth))
-    rows = arm.matmul(draft, tuples, strides)
+    rows = tuples @ strides if isinstance(tuples, np.ndarray) else arm.matmul(draft, tuples, strides)
     rest = data.shape[batch_rank + depth :]
     table = layout.reshape(draft, data, (data.size // math.prod(rest), *rest))
     found = arm.gather(draft, table, arm.compute(draft, X + variable(1), rows, starts), 0)

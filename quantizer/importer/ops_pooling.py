@@ -13,7 +13,7 @@ from qcompile.quantizer.importer import arm, layout
 from qcompile.quantizer.importer.draft import Draft, Value, more_padding
 from qcompile.quantizer.importer.expressions import X, call, variable
 from qcompile.quantizer.importer.operation import Operation, converts, evaluate
-from qcompile.quantizer.importer.ops_layers import image_layout, read_window, require_output
+from qcompile.quantizer.importer.ops_layers import either_way_up, image_layout, read_window, require_output
 from qcompile.quantizer.importer.ops_movement import take
 from qcompile.quantizer.importer.views import View
 
@@ -67,6 +67,7 @@ def _maximum_positions(draft: Draft, x: View, window: Window, by_columns: bool) 
 
 
 @converts("MaxPool", "GlobalMaxPool")
+@either_way_up
 def _max_pool(draft: Draft, op: Operation) -> list[Value]:
     x, by_columns = op.inputs[0], bool(op.attribute("storage_order", 0))
     lying = image_layout(x)
@@ -89,6 +90,7 @@ def _is_across_channels(op: Operation) -> bool:
 
 
 @converts("AveragePool", "GlobalAveragePool")
+@either_way_up
 def _average_pool(draft: Draft, op: Operation) -> Value:
     x = op.inputs[0]
     if _is_across_channels(op):

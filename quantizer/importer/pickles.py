@@ -10,6 +10,7 @@ import re
 import warnings
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -89,6 +90,13 @@ class _Pending:
         layer.__setstate__(self, state)  # type: ignore[arg-type]
 
 
+def _forward_method(layer: Any, name: Any) -> Callable:
+    """Stands in for `getattr`, by which a layer saves which of its methods is its `forward`."""
+    if not (isinstance(layer, _Pending) and str(name).lstrip("_").startswith("forward")):
+        raise pickle.UnpicklingError("the file reads an attribute")
+    return lambda *arguments: getattr(layer, name)(*arguments)
+
+
 def _named_objects(path: Path) -> set[str]:
     """The classes and functions that the file names. torch's restricted loader is what enforces the list."""
     with path.open("rb") as file:
@@ -125,6 +133,8 @@ def _library_object(name: str) -> Any:
 
 def _stand_in(name: str, waiting: list[_Pending]) -> Any:
     """What the file gets for a name. torch looks these up by identity, so each name has its own."""
+    if name == "builtins.getattr":
+        return _forward_method
     if name == "collections.deque":
         return type("Skipped", (), {"__new__": lambda *_: []})
     if _BOOKKEEPING_DICTS.fullmatch(name):

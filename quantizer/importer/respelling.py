@@ -14,6 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from qcompile.quantizer import limits
+
 
 def _sizes(x: Tensor) -> list[int]:
     return [int(size) for size in x.shape]
@@ -23,6 +25,14 @@ def _fixed_size(size: Callable, *args: Any, **kwargs: Any) -> Any:
     """Tracing makes sizes tensors, on which `round` and the like fail. Here every size is fixed anyway."""
     found = size(*args, **kwargs)
     return torch.Size(map(int, found)) if isinstance(found, tuple) else int(found)
+
+
+def _bounded_convolution(convolve: Callable, x: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Refuses an input that is far too large before its result takes the memory."""
+    stride = np.broadcast_to(args[1] if len(args) > 1 else kwargs.get("stride", 1), 2)
+    if _sizes(weight)[0] * np.prod(np.floor_divide(_sizes(x)[-2:], stride)) > limits.MAX_TENSOR_VALUES:
+        raise ValueError(limits.TENSOR_SIZE.rule)
+    return convolve(x, weight, *args, **kwargs)
 
 
 def _times_matrix(x: Tensor, axis: int, matrix: Tensor) -> Tensor:
@@ -69,11 +79,13 @@ def _average_pool(pool: Callable, x: Tensor, *args: Any, divisor_override: Any =
 
 def _max_unpool(unpool: Callable, x: Tensor, indices: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """For windows that tile the map: each value is spread over its window, and kept where its index says."""
+    if not inspect.isfunction(unpool):  # a `.pt2` file's form of it does not record the window
+        return unpool(x, indices, *args, **kwargs)
     settings = inspect.signature(unpool).bind(x, indices, *args, **kwargs).arguments
     kernel, stride = (np.broadcast_to(settings.get(name) or 0, 2) for name in ("kernel_size", "stride"))
     if np.any(settings.get("padding", 0)) or (stride.any() and (stride != kernel).any()):
         raise NotImplementedError("MaxUnpool2d must have a stride equal to its kernel, and no padding")
-    covered = (_sizes(x)[2:] * kernel).tolist()
+    covered = (kernel * _sizes(x)[2:]).tolist()
     height, width = map(int, (settings.get("output_size") or covered)[-2:])
     rows, columns = map(torch.arange, covered)
     values, places = (
@@ -120,6 +132,16 @@ def _stored_batch_norm(_: Callable, x: Tensor, *settings: Any) -> tuple[Tensor, 
     return functional.batch_norm(x, mean, variance, weight, bias, eps=eps), None, None
 
 
+def _scatter_slice(scatter: Callable, x: Tensor, part: Tensor, *where: Any) -> Tensor:
+    """`x[...] = part`, in the form that copies: a choice, along the axis, from the two laid end to end."""
+    axis = where[0] if where else 0
+    part = part.unsqueeze(axis) if part.dim() < x.dim() else part
+    size, count = _sizes(x)[axis], _sizes(part)[axis]
+    numbers = torch.arange(size, size + count) if "slice" in scatter.__name__ else torch.tensor(size)
+    picks = scatter(torch.arange(size), numbers, 0, *where[1:])
+    return torch.cat([x, part], axis).index_select(axis, torch.tensor(picks.tolist()))
+
+
 def _threshold(_: Callable, x: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     return torch.where(x > threshold, x, float(value))
 
@@ -143,8 +165,11 @@ _SPELLINGS: dict[str, Callable] = {
     "_threshold": _threshold,
     "avg_pool2d": _average_pool,
     "channel_shuffle": _channel_shuffle,
+    "conv2d": _bounded_convolution,
+    "copy": lambda _, x, source, *args: source.expand(_sizes(x)),
     "cosh": lambda _, x: (x.exp() + (-x).exp()) / 2,
     "expm1": lambda _, x: x.exp() - 1,
+    "fill": lambda _, x, value: torch.zeros(_sizes(x)) + value,
     "interpolate": _interpolate,
     "max_unpool2d": _max_unpool,
     "moveaxis": _move_axes,
@@ -152,9 +177,11 @@ _SPELLINGS: dict[str, Callable] = {
     "mT": lambda _, x: x.transpose(-2, -1),
     "rms_norm": _rms_norm,
     "rot90": _quarter_turns,
+    "select_scatter": _scatter_slice,
     "shape": _fixed_size,
     "sinh": lambda _, x: (x.exp() - (-x).exp()) / 2,
     "size": _fixed_size,
+    "slice_scatter": _scatter_slice,
     "threshold": _threshold,
     "vdot": lambda _, a, b: (a * b).sum(),
 }

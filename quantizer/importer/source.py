@@ -111,6 +111,13 @@ class SourceModel:
         values = (np.rint(values) if dtype.kind in "iu" else values).astype(dtype, copy=False)
         return np.broadcast_to(values, [size or 1 for size in declared_shape(declared) or []]).copy()
 
+    def _run_frame(self, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        session = self._session
+        try:
+            return session.run(list(self._output_shapes), feeds)
+        except Exception as error:
+            raise UserError(f"onnxruntime cannot run the FP32 model to compare with: {error}") from error
+
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """One frame at a time, since models bake their batch size in. A fixed larger batch gets copies."""
         first = self._inputs[0]
@@ -118,7 +125,7 @@ class SourceModel:
         results: dict[str, list[np.ndarray]] = {name: [] for name in self._output_shapes}
         for frame in range(len(inputs[first.name])):
             feeds = {entry.name: self._feed(entry, inputs[entry.name][frame]) for entry in self._inputs}
-            for name, values in zip(results, self._session.run(list(results), feeds), strict=True):
+            for name, values in zip(results, self._run_frame(feeds), strict=True):
                 shape = self._output_shapes[name]
                 results[name].append(_fitted(values[: shape[0]] if copies > 1 and shape else values, shape))
         return {name: np.stack(frames) for name, frames in results.items()}

@@ -35,7 +35,7 @@ def mismatches(model: nn.Module, state: State) -> list[str]:
     found += [
         f"{key} is {list(state[key].shape)}, not {list(tensor.shape)}"
         for key, tensor in expected.items()
-        if key in state and state[key].shape != tensor.shape
+        if key in state and not nn.parameter.is_lazy(tensor) and state[key].shape != tensor.shape
     ]
     return found
 

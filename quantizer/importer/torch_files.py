@@ -28,6 +28,7 @@ _WEIGHT_KEYS = (
     "weights",
     "params",
 )
+_COUNTERS = ("total_ops", "total_params")  # which the profiler thop leaves in a model
 _HUB_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _WRAPPER_PREFIXES = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")
@@ -63,7 +64,7 @@ def _clean_state(path: Path, saved: Mapping) -> State:
     if any(x.is_quantized for x in tensors.values()) or any("_packed_params" in str(key) for key in saved):
         raise files.already_quantized(path, "integer weights")
     files.check_weight_count(path, sum(x.numel() for x in tensors.values()))
-    return {_WRAPPER_PREFIXES.sub("", key): x for key, x in tensors.items()}
+    return {_WRAPPER_PREFIXES.sub("", key): x for key, x in tensors.items() if not key.endswith(_COUNTERS)}
 
 
 def _unwrappings(state: State) -> list[State]:
@@ -152,7 +153,10 @@ def _from_config(config: dict, state: State) -> tuple[nn.Module, Defaults]:
 
 def fetch(name: str) -> tuple[nn.Module, Defaults]:
     """A timm model by its name on the hub, with the preprocessing and class names published beside it."""
-    architectures.import_timm(f"loading {name} by name")
+    timm = architectures.import_timm(f"loading {name} by name")
+    arch = name.removeprefix("timm/")
+    if "." not in arch and timm.is_model(arch):  # with no tag, timm's first choice of weights
+        name = timm.get_pretrained_cfg(arch).hf_hub_id or name
     config = _timm_config(_download(name, "config.json"))
     if config is None:
         raise UserError(f"{name} is not a timm model. Export it to ONNX, and give that file.")

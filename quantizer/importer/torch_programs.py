@@ -17,6 +17,7 @@ from qcompile.quantizer.importer import architectures, files, torchvision_models
 from qcompile.quantizer.importer.options import Defaults
 
 _FILE_OPERATORS = r"\b(torch|aten)\.(save|from_file)\b"
+_ASSIGNMENTS = ("aten.copy_", "aten.fill_", "aten.zero_")
 _TRAINING_ARGUMENTS = {"aten::batch_norm": 5} | {
     f"aten::{kind}dropout{suffix}": 2 for kind in ("", "feature_", "alpha_") for suffix in ("", "_")
 }
@@ -92,6 +93,8 @@ def _read_exported(path: Path, trusted: bool) -> tuple[nn.Module, Defaults]:
         _check_exported(path)
     with path.open("rb") as file:
         program = torch.export.load(file)
+    if any(str(node.target).startswith(_ASSIGNMENTS) for node in program.graph.nodes):
+        program = program.run_decompositions({})  # or the ONNX exporter would lose them
     module = program.module(check_guards=False)
     module._forward_pre_hooks.clear()  # they insist on the batch size of the example
     _in_evaluation_mode(module)
@@ -99,7 +102,7 @@ def _read_exported(path: Path, trusted: bool) -> tuple[nn.Module, Defaults]:
     return module, Defaults(tuple(tuple(x.shape) for x in examples if isinstance(x, torch.Tensor)))
 
 
-def _script_graphs(module: torch.jit.ScriptModule) -> list[torch.Graph]:
+def _script_graphs(module: torch.jit.ScriptModule) -> list[Any]:
     layers: Any = module.modules()
     return [layer._c._get_method(name).graph for layer in layers for name in layer._c._method_names()]
 

@@ -51,14 +51,25 @@ def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]
 class _Flat(nn.Module):
     """Calls a model with tensors alone, so that its other arguments keep their defaults; returns a tuple."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, name: str, model: nn.Module, shapes: Shapes) -> None:
         super().__init__()
         self.add_module(_HOLDER, model)
+        self.name, self.shapes = name, shapes
         self.output_names: list[str] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with respelling.for_export():
-            outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
+        torch._C._jit_set_onnx_log_enabled(False)  # the exporter turns it on, and prints a graph that fails
+        try:
+            with respelling.for_export():
+                outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
+        except Exception as error:  # the model's own code may raise anything
+            raise UserError(
+                f"{self.name} fails on the input shape {' and '.join(map(spelled, self.shapes))}: "
+                f"{_summary(error)}\nCheck --input-shape. It starts with the batch size, as in 1,3,224,224, "
+                "and is given once for each input."
+            ) from error
+        if not outputs:
+            raise UserError(f"{self.name} returns no tensor")
         self.output_names = list(outputs)
         return tuple(outputs.values())
 
@@ -107,7 +118,11 @@ def _input_names(model: nn.Module, count: int) -> list[str]:
     return [f"input{number}" for number in range(count)]
 
 
-def _without_holder(model: onnx.ModelProto) -> None:
+def _with_users_names(model: onnx.ModelProto, output_names: Sequence[str]) -> None:
+    for value, name in zip(model.graph.output, output_names, strict=True):
+        model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
+        value.name = name
+
     def clean(name: str) -> str:
         return name.replace(f"/{_HOLDER}/", "/", 1).removeprefix(f"{_HOLDER}.").replace(f"/{_HOLDER}.", "/")
 
@@ -128,11 +143,12 @@ def _summary(error: Exception) -> str:
     return (lines[-1] if "TorchScript interpreter" in lines[0] else lines[0])[:400]
 
 
-def _export(flat: _Flat, examples: tuple[torch.Tensor, ...], operators: Any) -> onnx.ModelProto:
+def _export(flat: _Flat, operators: Any) -> onnx.ModelProto:
+    generator = torch.Generator().manual_seed(0)
+    examples = tuple(torch.rand(shape, generator=generator) for shape in flat.shapes)
     model = flat.get_submodule(_HOLDER)
     is_script = isinstance(model, torch.jit.ScriptModule)
     file = io.BytesIO()
-    torch._C._jit_set_onnx_log_enabled(False)  # or a failure prints the whole graph
     torch.onnx.export(
         torch.jit.trace(flat, examples, check_trace=False) if is_script else flat,
         examples,
@@ -140,7 +156,6 @@ def _export(flat: _Flat, examples: tuple[torch.Tensor, ...], operators: Any) -> 
         dynamo=False,
         opset_version=OPSET,
         input_names=_input_names(model, len(examples)),
-        output_names=flat.output_names,
         training=torch.onnx.TrainingMode.PRESERVE,
         do_constant_folding=False,  # it would fold BatchNorm, and lose its statistics
         export_params=is_script,  # otherwise they are taken from the module, which saves three copies
@@ -165,28 +180,17 @@ def example_shapes(name: str, options: ImportOptions, defaults: Defaults) -> Sha
 
 
 def to_onnx(name: str, model: nn.Module, shapes: Shapes) -> OnnxModel:
-    flat = _Flat(model)
-    generator = torch.Generator().manual_seed(0)
-    examples = tuple(torch.rand(shape, generator=generator) for shape in shapes)
+    flat, modes = _Flat(name, model, shapes), torch.onnx.OperatorExportTypes
     with evaluating(flat), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         try:
-            flat(*examples)
-        except Exception as error:  # the model's own code may raise anything
-            given = " and ".join(map(spelled, shapes))
-            raise UserError(
-                f"{name} fails on the input shape {given}: {_summary(error)}\nCheck --input-shape. It starts "
-                "with the batch size, as in 1,3,224,224, and is given once for each input."
-            ) from error
-        if not flat.output_names:
-            raise UserError(f"{name} returns no tensor")
-        try:
-            try:
-                proto = _export(flat, examples, torch.onnx.OperatorExportTypes.ONNX)
-            except torch.onnx.OnnxExporterError:  # it stops at the first, and the user needs the whole list
-                proto = _export(flat, examples, torch.onnx.OperatorExportTypes.ONNX_FALLTHROUGH)
+            proto = _export(flat, modes.ONNX_FALLTHROUGH)  # which keeps what fails, so that all can be listed
+            if any(node.op_type == "PythonOp" for node in proto.graph.node):
+                proto = _export(flat, modes.ONNX)  # which alone looks inside an autograd.Function
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(f"PyTorch cannot convert {name}: {_summary(error)}\n{_EXPORT_IT}") from error
-    _without_holder(proto)
+    _with_users_names(proto, flat.output_names)
     wanted = {value.name for value in proto.graph.input}
     wanted -= {tensor.name for tensor in proto.graph.initializer}
     return from_proto(

@@ -3,6 +3,7 @@
 A body takes a map of 8 channels, 9 rows and 10 columns. `surrounded` puts a convolution on each side of it.
 """
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -77,6 +78,11 @@ CONVOLUTIONS = {
     "transposed, cropped": chain(nn.ConvTranspose2d(C, 5, 3, 2, 1), nn.BatchNorm2d(5)),
     "transposed, grouped": nn.ConvTranspose2d(C, 6, (3, 2), (2, 3), (1, 0), (1, 2), 2, dilation=(1, 2)),
     "transposed, stride 1": nn.ConvTranspose2d(C, 5, 3),
+    "rows and columns swapped": chain(
+        lambda x: x.mT,
+        *(conv(kernel=(2, 3), stride=(1, 2), padding=(1, 0)), nn.ReLU(), nn.AvgPool2d((3, 1), 1, (1, 0))),
+        lambda x: x.mT,
+    ),
     "1-D": chain(
         lambda x: x[:, :, 0],
         *(nn.Conv1d(C, 6, 3, padding=2, dilation=2), nn.BatchNorm1d(6), nn.ReLU(), nn.MaxPool1d(2)),
@@ -213,11 +219,11 @@ BETWEEN_SEGMENTS = {
     "layer norm": chain(lambda x: x.permute(0, 2, 3, 1), nn.LayerNorm(C), lambda x: x.permute(0, 3, 1, 2)),
     "layer norm by hand": chain(layer_norm_by_hand),
     "RMS norm": chain(lambda x: x.permute(0, 2, 3, 1), nn.RMSNorm(C), lambda x: x.permute(0, 3, 1, 2)),
-    "quarter turn": chain(lambda x: x.rot90(3, (2, 3))),
+    "quarter turn": chain(lambda x: x[..., :H], lambda x: x + x.rot90(3, (2, 3))),
     "unpooling": Call(unpooled, conv()),
     "group norm": nn.GroupNorm(2, C),
     "local response norm": nn.LocalResponseNorm(3, alpha=0.5),
-    "transpose": chain(lambda x: x.transpose(2, 3)),
+    "transpose": chain(lambda x: x.transpose(1, 2)),
     "concat of rows": Call(lambda x, a: torch.cat([x, a(x)], 2), conv()),
     "bicubic": nn.Upsample(scale_factor=2, mode="bicubic"),
     "divide": Call(lambda x, a: x / (a(x).abs() + 1), conv()),
@@ -247,6 +253,92 @@ ONNX_MODELS = {
         (1, 3, 2, 2),
         w=constant(12, 5),
         b=constant(1, 5),
+    ),
+    "Keras classifier": onnx_model(
+        [
+            ("Mul", "x,gain", "scaled"),
+            ("Sub", "scaled,mean", "centred"),
+            ("Transpose", "centred", "a", {"perm": [0, 3, 1, 2]}),
+            ("Conv", "a,w", "b", {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+            ("Transpose", "b", "c", {"perm": [0, 2, 3, 1]}),
+            ("Relu", "c", "d"),
+            ("Mul", "d,gamma", "e"),
+            ("Add", "e,gamma", "f"),
+            ("Shape", "f", "shape"),
+            ("Cast", "shape", "shape32", {"to": 6}),
+            ("Slice", "shape32,zero,one", "batch"),
+            ("Concat", "batch,rest", "flat32", {"axis": 0}),
+            ("Cast", "flat32", "flat", {"to": 7}),
+            ("Reshape", "f,flat", "g"),
+            ("MatMul", "g,dense", "y"),
+        ],
+        ("unk__1", H, W, 3),
+        opset=13,
+        **{"gain": np.float32(0.9), "mean": constant(1, 1, 1, 3) / 9, "w": constant(C, 3, 3, 3)},
+        **{"gamma": constant(C), "zero": [0], "one": [1], "rest": np.int32([-1]), "dense": constant(200, 4)},
+    ),
+    "Keras grey input and upsampling": onnx_model(
+        [
+            ("Reshape", "x,planar", "a"),
+            ("Conv", "a,w", "b"),
+            ("Transpose", "b", "c", {"perm": [0, 2, 3, 1]}),
+            ("Unsqueeze", "c,two", "d"),
+            ("Tile", "d,repeats", "e"),
+            ("Reshape", "e,taller", "f"),
+            ("Transpose", "f", "g", {"perm": [0, 3, 1, 2]}),
+            ("Conv", "g,v", "h"),
+            ("Transpose", "h", "y", {"perm": [0, 2, 3, 1]}),
+        ],
+        (1, H, W, 1),
+        **{"planar": [-1, 1, H, W], "two": [2], "repeats": [1, 1, 2, 1, 1], "taller": [-1, 2 * H, W, C]},
+        **{"w": constant(C, 1, 1, 1), "v": constant(2, C, 3, 3)},
+    ),
+    "Keras Conv1D": onnx_model(
+        [
+            ("Reshape", "x,steps", "a"),
+            ("Unsqueeze", "a,one", "b"),
+            ("Transpose", "b", "c", {"perm": [0, 3, 1, 2]}),
+            ("Conv", "c,w", "d"),
+            ("Transpose", "d", "e", {"perm": [0, 2, 3, 1]}),
+            ("Squeeze", "e,one", "f"),
+            ("Add", "f,bias", "g"),
+            ("Relu", "g", "h"),
+            ("Unsqueeze", "h,two", "i"),
+            ("Transpose", "i", "j", {"perm": [0, 3, 1, 2]}),
+            ("MaxPool", "j", "k", {"kernel_shape": [2, 1], "strides": [2, 1]}),
+            ("Transpose", "k", "l", {"perm": [0, 2, 3, 1]}),
+            ("Squeeze", "l,two", "m"),
+            ("Unsqueeze", "m,one", "n"),
+            ("Transpose", "n", "o", {"perm": [0, 3, 1, 2]}),
+            ("Conv", "o,v", "p"),
+            ("ReduceMean", "p,last", "y", {"keepdims": 0}),
+        ],
+        (1, 1, 20, 3),
+        **{"steps": [1, 20, 3], "one": [1], "two": [2], "last": [2, 3], "bias": constant(C)},
+        **{"w": constant(C, 3, 1, 3), "v": constant(4, C, 1, 3)},
+    ),
+    "rows and columns picked with GatherND": onnx_model(
+        [
+            ("Conv", "x,w", "a"),
+            ("Transpose", "a", "b", {"perm": [2, 3, 0, 1]}),
+            ("GatherND", "b,grid", "c"),
+            ("Transpose", "c", "d", {"perm": [2, 3, 0, 1]}),
+            ("Conv", "d,w", "y"),
+        ],
+        (1, 3, H, W),
+        w=constant(3, 3, 1, 1),
+        grid=np.stack(np.meshgrid([0, 0, 2, -1], [1, 4, 4], indexing="ij"), 2),
+    ),
+    "MXNet's opset 7": onnx_model(
+        [
+            ("BatchNormalization", "x,g,g,g,v", "a", {"spatial": 0}),
+            ("Conv", "a,w", "b"),
+            ("Upsample", "b", "c", {"scales": [1.0, 1.0, 2.0, 2.0]}),
+            ("Dropout", "c", "y,mask"),
+        ],
+        (1, 3, H, W),
+        opset=7,
+        **{"g": constant(3), "v": constant(3) ** 2, "w": constant(C, 3, 1, 1)},
     ),
     "NHWC throughout": onnx_model(
         [

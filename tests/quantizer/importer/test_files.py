@@ -114,6 +114,7 @@ WEIGHT_FILES = {
     "in a training wrapper": lambda m, path: torch.save(
         prefixed("model.", m) | {"loss.weight": torch.ones(5)}, path
     ),
+    "profiled": lambda m, path: torch.save(m.state_dict() | {"head.total_ops": torch.zeros(1)}, path),
     "from a GPU": save_from_gpu,
     "half": lambda m, path: torch.save(copy.deepcopy(m.half().float()).half().state_dict(), path),
     "bfloat16": lambda m, path: torch.save(copy.deepcopy(m.bfloat16().float()).bfloat16().state_dict(), path),
@@ -127,6 +128,12 @@ WEIGHT_FILES = {
 def test_weights_with_the_users_own_architecture(form, net):
     WEIGHT_FILES[form](net, "modèle 1.pt")
     assert_matches(load("modèle 1.pt", arch="net.py:Net"), net)
+
+
+def test_the_architecture_may_be_a_module_that_its_file_has_built_with_lazy_layers(net, tmp_path):
+    (tmp_path / "lazy.py").write_text("from net import *\nmodel = Net()\nmodel.head = nn.LazyLinear(5)\n")
+    torch.save(net.state_dict(), "net.pt")
+    assert_matches(load("net.pt", arch="lazy.py:model"), net)
 
 
 def example(frames=1):
@@ -184,6 +191,18 @@ def test_files_that_hold_the_program(form, net):
     imported = load("model.pt2", input_shapes=(SHAPE,) * is_script)
     assert_matches(imported, net)
     assert arm_work(imported.graph) == []
+
+
+def test_an_exported_program_that_assigns_to_slices(tmp_path):
+    def forward(x, conv):
+        y = conv(x)
+        y[:, 1:3] = y[:, 2:].sigmoid()
+        y[:, :, 0] = 0.5
+        return y
+
+    model = randomised(Call(forward, nn.Conv2d(3, 4, 1)))
+    torch.export.save(torch.export.export(model, example()), tmp_path / "net.pt2")
+    assert_matches(load(tmp_path / "net.pt2"), model)
 
 
 def test_a_module_in_training_mode_is_compiled_for_evaluation_and_left_as_it_was(net):
@@ -294,7 +313,8 @@ def test_timm_by_architecture_and_by_name(tmp_path, monkeypatch):
 def test_a_mistyped_path_is_not_sent_to_the_hub(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "quantizer").mkdir()
-    assert refusal(name) == f"there is no model file {name}"
+    assert refusal(name).startswith(f"there is no model file {name}")
+    assert "fetched" not in refusal(name)
 
 
 @pytest.mark.parametrize(
@@ -304,7 +324,7 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(name, tmp_path, monkeypatch):
         lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()).half().train(),
         lambda: torchvision.models.mobilenet_v3_small(num_classes=3),
         lambda: timm.create_model("test_efficientnet", num_classes=3),
-        lambda: timm.create_model("test_byobnet", num_classes=3),
+        lambda: timm.models.fasternet.FasterNet(embed_dim=8, depths=(1, 1), num_classes=3),
     ],
 )
 def test_a_saved_module_of_library_classes(build, tmp_path):
@@ -409,6 +429,11 @@ def test_a_signal_model_given_with_a_larger_batch_is_compiled_for_one_frame(as_o
     assert_matches(imported, model)
 
 
+def test_one_tensor_may_be_returned_twice_and_an_input_as_it_came():
+    model = Call(lambda x, conv: (y := conv(x), y, x), nn.Conv2d(3, 4, 1))
+    assert_matches(load(model), model)
+
+
 def test_outputs_end_the_model_early(net):
     assert load(net, outputs=("body",)).graph.arrays["body"] == (1, 4, 3, 4)
     assert "closest are body" in refusal(net, outputs=("bodi",))
@@ -498,7 +523,7 @@ used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
 for path in sys.argv[1:]:
     try:
-        load_model(path, ImportOptions(need_preprocessing=False))
+        load_model(path, ImportOptions(sample_shapes=((1, 3, 999, 999),), need_preprocessing=False))
     except UserError as error:
         print(" ".join(str(error).split()))
 """
@@ -528,7 +553,9 @@ def test_past_a_limit_comes_a_refusal_that_needs_no_memory(tmp_path):
     }
     for name, model in models.items():
         onnx.save(model, tmp_path / name)
+    torch.save(nn.Conv2d(3, 999, 1), tmp_path / "wide.pt")
     expected = {
+        "wide.pt": f"{limits.MAX_TENSOR_VALUES:,} values",
         "file.pt": "limit is 4 GiB",
         "file.onnx": "limit is 2 GiB",
         **dict.fromkeys(("w.safetensors", "w.pt", "net.onnx"), f"limit is {limits.MAX_WEIGHTS:,}"),

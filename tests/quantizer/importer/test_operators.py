@@ -52,7 +52,7 @@ def test_between_overlay_segments(name):
     graph = imported(*cases.surrounded(cases.BETWEEN_SEGMENTS[name])).graph
     places = {row.layer: row.where for row in limits.placement(graph)}
     assert places["0"] == places["2"] == "overlay"
-    assert "arm" in list(places.values())[:-1]
+    assert "the overlay has no unit for it" in {row.why for row in limits.placement(graph)}
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_rows_that_nms_does_not_fill_gather_zeros(tmp_path):
     assert boxes[:, 0, 0].all() and not boxes[:, 0, -1].any()
 
 
-def test_one_error_lists_every_layer_that_cannot_be_compiled():
+def test_one_error_lists_every_layer_that_cannot_be_compiled(capfd):
     model = nn.Sequential(
         conv(3, 4),
         Call(lambda x: x.cumsum(1)),
@@ -189,6 +189,7 @@ def test_one_error_lists_every_layer_that_cannot_be_compiled():
     found = [(problem.layer, problem.operator) for problem in refusal.value.problems]
     assert found == [("1", "CumSum"), ("2.layers.0", "Conv"), ("3", "lgamma"), ("4", "NonZero")]
     assert limits.SPATIAL_RANK.advice in str(refusal.value)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_an_attribute_that_is_not_implemented_is_refused(tmp_path):
