@@ -91,8 +91,8 @@ qc_status results_run(qc_pipeline *pipeline, const char *subject) {
     if (!pipeline->frames)
         return QC_OK;
     double seconds = (double)(qc_port_microseconds() - began_us) / 1e6;
-    say("%s: %u frames in %.3f s, %.1f fps from the card to the result; %u late", subject, pipeline->frames,
-        seconds, pipeline->frames / seconds, pipeline->late_frames);
+    say("%s: %u frame%s in %.3f s, %.1f fps from the card to the result; %u late", subject, pipeline->frames,
+        pipeline->frames == 1 ? "" : "s", seconds, pipeline->frames / seconds, pipeline->late_frames);
     say("%s: switching to a model took at most %.3f ms", subject, pipeline->longest_switch_us / 1e3);
     return QC_OK;
 }

@@ -16,9 +16,10 @@ uint32_t qc_port_bus_address(const void *memory) {
     return (uint32_t)(uintptr_t)memory;
 }
 
+// The ZCU102 keeps its last megabyte for the PMU.
 void board_free_memory(uint8_t **start, uint8_t **end) {
     *start = image_end;
-    *end = (uint8_t *)((uintptr_t)board.ddr_megabytes << 20);
+    *end = (uint8_t *)((uintptr_t)(board.ddr_megabytes - 1) << 20);
 }
 
 static _Noreturn void halt(void) {

@@ -1,4 +1,4 @@
-// Per-layer timing, and the comparison with the host's known answer (sim/known_answer.py).
+// Per-layer timing, and the comparison with the host's known answer (sim/card/known_answer.py).
 #include "qc_internal.h"
 
 static void fill_with_pattern(const qc_job *job, uint32_t region) {

@@ -32,7 +32,8 @@ static weight_cursor weight_rows(const struct qc_software *machine, const uint8_
     uint32_t lanes = machine->lanes;
     weights_instruction op = {QC_WEIGHTS_FIELDS(DECODE)};
     uint64_t bytes = (uint64_t)op.rows * QC_ROW_BYTES;
-    return (weight_cursor){qc_software_ddr(machine, QC_REGION_WEIGHTS, op.offset, bytes), op.rows, 0};
+    const uint8_t *rows = qc_software_ddr(machine, QC_REGION_WEIGHTS, op.offset, bytes);
+    return (weight_cursor){op.offset % QC_ROW_BYTES ? NULL : rows, op.rows, 0};  // NEON's loads need alignment
 }
 
 bool qc_software_refill(const struct qc_software *machine, weight_cursor *cursor) {

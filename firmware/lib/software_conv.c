@@ -7,59 +7,55 @@
 #define LARGEST_STEP (CHANNELS * 128 * 128)
 #define NARROW_BITS 30
 
+// The sums stay in registers only if all of a step is inlined.
+#define INLINED static inline __attribute__((always_inline))
+
 #ifdef __ARM_NEON
 #include <arm_neon.h>
 
 typedef struct {
-    int32x4_t quarters[4];
+    int32x4_t first, second, third, fourth;
 } sums;
 
-static inline void add_products(sums *total, int16x8_t low, int16x8_t high) {
-    total->quarters[0] = vaddw_s16(total->quarters[0], vget_low_s16(low));
-    total->quarters[1] = vaddw_s16(total->quarters[1], vget_high_s16(low));
-    total->quarters[2] = vaddw_s16(total->quarters[2], vget_low_s16(high));
-    total->quarters[3] = vaddw_s16(total->quarters[3], vget_high_s16(high));
+INLINED sums add_products(sums total, int16x8_t low, int16x8_t high) {
+    return (sums){vaddw_s16(total.first, vget_low_s16(low)), vaddw_s16(total.second, vget_high_s16(low)),
+                  vaddw_s16(total.third, vget_low_s16(high)), vaddw_s16(total.fourth, vget_high_s16(high))};
 }
 
 // A weight is never -128, so two products fit in 16 bits before they are widened.
-#define TWO_INPUTS(values, lane, weights)                                                          \
-    do {                                                                                           \
-        int8x8_t a = vdup_lane_s8(values, lane), b = vdup_lane_s8(values, lane + 1);               \
-        const int8_t *w = (weights) + CHANNELS * (lane);                                           \
-        add_products(total, vmlal_s8(vmull_s8(vld1_s8(w), a), vld1_s8(w + 16), b),                 \
-                     vmlal_s8(vmull_s8(vld1_s8(w + 8), a), vld1_s8(w + 24), b));                   \
-    } while (0)
-
-static inline void add_eight_inputs(sums *total, int8x8_t values, const int8_t *weights) {
-    TWO_INPUTS(values, 0, weights);
-    TWO_INPUTS(values, 2, weights);
-    TWO_INPUTS(values, 4, weights);
-    TWO_INPUTS(values, 6, weights);
+INLINED sums add_two_inputs(sums total, int8x8_t a, int8x8_t b, const int8x8_t *w) {
+    return add_products(total, vmlal_s8(vmull_s8(w[0], a), w[2], b), vmlal_s8(vmull_s8(w[1], a), w[3], b));
 }
 
-static inline void multiply(sums *total, const word *in, uint8_t flip, const int8_t *weights, bool dense) {
+INLINED sums add_eight_inputs(sums total, int8x8_t values, const int8x8_t *w) {
+    total = add_two_inputs(total, vdup_lane_s8(values, 0), vdup_lane_s8(values, 1), w);
+    total = add_two_inputs(total, vdup_lane_s8(values, 2), vdup_lane_s8(values, 3), w + 4);
+    total = add_two_inputs(total, vdup_lane_s8(values, 4), vdup_lane_s8(values, 5), w + 8);
+    return add_two_inputs(total, vdup_lane_s8(values, 6), vdup_lane_s8(values, 7), w + 12);
+}
+
+INLINED sums multiply(sums total, const word *in, uint8_t flip, const int8_t *weights, bool dense) {
     int8x16_t values = vreinterpretq_s8_u8(veorq_u8(vld1q_u8(in->bytes), vdupq_n_u8(flip)));
     int8x8_t low = vget_low_s8(values), high = vget_high_s8(values);
-    if (dense) {
-        add_eight_inputs(total, low, weights);
-        add_eight_inputs(total, high, weights + 8 * CHANNELS);
-    } else {
-        add_products(total, vmull_s8(low, vld1_s8(weights)), vmull_s8(high, vld1_s8(weights + 8)));
-    }
+    const int8x8_t *w = (const int8x8_t *)weights;
+    if (!dense)
+        return add_products(total, vmull_s8(low, w[0]), vmull_s8(high, w[1]));
+    return add_eight_inputs(add_eight_inputs(total, low, w), high, w + 16);
 }
 #else
 typedef struct {
     uint32_t channels[CHANNELS];  // unsigned, so that they wrap as NEON's do
 } sums;
 
-static inline void multiply(sums *total, const word *in, uint8_t flip, const int8_t *weights, bool dense) {
+INLINED sums multiply(sums total, const word *in, uint8_t flip, const int8_t *weights, bool dense) {
     for (unsigned i = 0; i < CHANNELS; i++) {
         int8_t value = (int8_t)(in->bytes[i] ^ flip);
         if (!dense)
-            total->channels[i] += (uint32_t)(value * weights[i]);
+            total.channels[i] += (uint32_t)(value * weights[i]);
         for (unsigned o = 0; dense && o < CHANNELS; o++)
-            total->channels[o] += (uint32_t)(value * weights[CHANNELS * i + o]);
+            total.channels[o] += (uint32_t)(value * weights[CHANNELS * i + o]);
     }
+    return total;
 }
 #endif
 
@@ -108,8 +104,11 @@ static bool skip_rows(const struct qc_software *machine, weight_cursor *cursor, 
 
 // The row must be there: start_block has been over it.
 static inline const uint8_t *take_row(const struct qc_software *machine, weight_cursor *cursor) {
-    if (!cursor->rows_left)
-        qc_software_refill(machine, cursor);
+    if (!cursor->rows_left) {
+        weight_cursor refilled = *cursor;  // a copy, so that the cursor can stay in registers
+        qc_software_refill(machine, &refilled);
+        *cursor = refilled;
+    }
     cursor->rows_left--;
     cursor->row += QC_ROW_BYTES;
     return cursor->row - QC_ROW_BYTES;
@@ -157,7 +156,7 @@ static bool start_block(convolution *c, weight_cursor *cursor) {
 }
 
 // Always inlined, so that the dense loop and the depthwise loop are each compiled for themselves.
-static inline __attribute__((always_inline)) sums sum_pass(convolution *c, uint32_t pass, position at, bool dense) {
+INLINED sums sum_pass(convolution *c, uint32_t pass, position at, bool dense) {
     const conv_instruction *op = &c->op;
     const buffer src = c->src;
     bool high = op->pass_high >> pass & 1;
@@ -181,7 +180,7 @@ static inline __attribute__((always_inline)) sums sum_pass(convolution *c, uint3
                     row = take_row(c->machine, &cursor);
                     used = 0;
                 }
-                multiply(&total, inside ? &src.start[address] : &pad, flip, (const int8_t *)row + used, dense);
+                total = multiply(total, inside ? &src.start[address] : &pad, flip, (const int8_t *)row + used, dense);
                 used += step_bytes;
             }
         }

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from ctypes import sizeof
 from dataclasses import astuple, dataclass
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -68,27 +67,26 @@ def write_video_checksums(video: Path, target: Target, checksums: Sequence[int])
     video.with_suffix(VIDEO_CHECKSUMS_SUFFIX).write_bytes(container.pack(Magic.VIDEO, target, sections))
 
 
-def read_outputs(results: bytes, program: Program) -> dict[str, np.ndarray]:
-    """One model's outputs in a `RESnnnn.BIN`, a row for each frame in the order of their numbers.
+def read_outputs(results: bytes, program: Program) -> tuple[list[int], dict[str, np.ndarray]]:
+    """The numbers of one model's frames in a `RESnnnn.BIN`, and its outputs with a row for each.
 
-    `program` is the one on that card: `bundle.read` gives it.
+    `program` is the one on that card: `bundle.read` gives it. A frame that is cut short is left out.
     """
     model_crc = FileHeader.from_buffer_copy(bundle.to_bytes(program)[0]).crc
-    frames: list[list[tuple[int, np.ndarray]]] = [[] for _ in program.outputs]
+    numbers = []
+    rows: list[list[np.ndarray]] = [[] for _ in program.outputs]
     position = 0
-    while position < len(results):
+    while position + sizeof(OutputRecord) <= len(results):
         record = OutputRecord.from_buffer_copy(results, position)
-        position += sizeof(record)
-        if record.model_crc == model_crc:
-            frames[record.output].append(
-                (record.frame, np.frombuffer(results, "<f4", record.elements, position))
-            )
-        position += 4 * record.elements
-    return {
-        name: np.array([values for _, values in sorted(rows, key=itemgetter(0))], np.float32).reshape(
-            -1, *program.arrays[name]
-        )
-        for name, rows in zip(program.outputs, frames, strict=True)
+        start = position + sizeof(record)
+        position = start + 4 * record.elements
+        if record.model_crc == model_crc and position <= len(results):
+            rows[record.output].append(np.frombuffer(results, "<f4", record.elements, start))
+            if record.output == len(rows) - 1:
+                numbers.append(record.frame)
+    return numbers, {
+        name: np.array(values[: len(numbers)], np.float32).reshape(-1, *program.arrays[name])
+        for name, values in zip(program.outputs, rows, strict=True)
     }
 
 

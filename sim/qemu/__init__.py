@@ -2,8 +2,9 @@
 
 import mmap
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -60,11 +61,18 @@ def _device(overlay: Overlay, board: Board, progress: Progress | None, ddr: mmap
 
 
 def boot_card(
-    card: Path, board: Board, overlay: Overlay = "emulator", progress: Progress | None = None
+    card: Path,
+    board: Board,
+    overlay: Overlay = "emulator",
+    progress: Progress | None = None,
+    on_text: Callable[[str], None] = lambda line: None,
 ) -> str:
-    """Boots an image that `qcompile sd` made, and returns the console's text. Results are saved in it."""
-    make = None if overlay == "none" else lambda ddr: _device(overlay, board, progress, ddr)
-    return boot(build_firmware(board, progress), board, card, make)
+    """Boots an image that `qcompile sd` made, and returns the console's text. Results are saved in it.
+
+    `on_text` gets each line, with its newline, as it appears.
+    """
+    make = None if overlay == "none" else partial(_device, overlay, board, progress)
+    return boot(build_firmware(board, progress), board, card, make, on_text=on_text)
 
 
 def run(
@@ -88,10 +96,11 @@ def run(
             elf,
             board,
             card,
-            lambda ddr: _device(overlay, board, progress, ddr),
+            partial(_device, overlay, board, progress),
             meter.on_cycles,
             meter.on_text,
         )
         if errors := [line for line in console.splitlines() if line.startswith("error: ")]:
             raise UserError(f"the firmware reports: {errors[0].removeprefix('error: ')}")
-        return Booted(files.read_outputs(image.read_file(card, "RES0001.BIN"), program), console)
+        _, outputs = files.read_outputs(image.read_file(card, "RES0001.BIN"), program)
+    return Booted(outputs, console)

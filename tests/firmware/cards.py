@@ -67,8 +67,8 @@ class Boot:
     def errors(self):
         return re.findall(r"^error: (.*)", self.console, re.MULTILINE)
 
-    def outputs(self, model, number=1):
-        return files.read_outputs(image.read_file(self.image, f"RES{number:04}.BIN"), model.program)
+    def outputs(self, model):
+        return files.read_outputs(image.read_file(self.image, "RES0001.BIN"), model.program)[1]
 
     def assert_exact(self, *models):
         for model in models:

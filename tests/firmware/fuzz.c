@@ -94,9 +94,10 @@ static bool use(qc_job *job) {
     qc_class best[QC_TOP_CLASSES];
     char text[64];
     for (uint32_t i = 0; i < model->record->outputs.count; i++)
-        for (uint32_t count = qc_top_classes(qc_output(job, i, 0), best); count--;)
-            if (qc_class_name(model, best[count].index))
-                qc_format(text, sizeof text, "%.1f %s", best[count].probability, qc_class_name(model, best[count].index));
+        for (uint32_t count = qc_top_classes(qc_output(job, i, 0), best); count--;) {
+            const char *name = qc_class_name(model, best[count].index);
+            qc_format(text, sizeof text, "%.1f %s", best[count].probability, name ? name : "");
+        }
     qc_detect(job, 0, boxes, QC_COUNT(boxes));
     static qc_layer layers[QC_MAX_LAYERS];
     if (model->known_answer)

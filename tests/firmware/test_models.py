@@ -8,7 +8,7 @@ import pytest
 
 from qcompile.compiler.records import FileHeader
 from qcompile.compiler.targets import TARGETS
-from qcompile.sim.card import image
+from qcompile.sim.card import files, image
 from qcompile.sim.card.known_answer import with_known_answer
 from tests.firmware.cards import Card, Model, boot, classifier, compiled, second
 from tests.firmware.host_build import TARGET
@@ -208,3 +208,12 @@ def test_each_boot_has_its_own_results(tmp_path):
     boot(card)
     assert "saved RES0002.TXT and .BIN" in boot(card).console
     assert image.read_file(card, "RES0001.BIN") == image.read_file(card, "RES0002.BIN")
+
+
+def test_saved_outputs_that_are_cut_short_keep_their_whole_frames(tmp_path):
+    model = classifier()
+    results = image.read_file(Card(tmp_path, model).boot().image, "RES0001.BIN")
+    for lost_bytes in (1, 45):
+        numbers, outputs = files.read_outputs(results[:-lost_bytes], model.program)
+        assert numbers == [0, 1]
+        assert all(np.array_equal(outputs[name], values[:2]) for name, values in model.expected.items())

@@ -1,5 +1,8 @@
 """The boards' own ELF files, booted in QEMU from card images."""
 
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -138,3 +141,18 @@ def test_run_returns_the_outputs_or_the_firmwares_error():
     assert all(np.array_equal(outputs[name], values) for name, values in model.expected.items())
     with pytest.raises(UserError, match=r"the firmware reports: first: it needs .* MB of DDR"):
         qemu.run(replace(model.program, scratch_bytes=1 << 30), model.inputs)
+
+
+def test_qemu_ends_when_the_program_that_started_it_is_killed():
+    """QEMU is given the pipe too, so reading it ends only when QEMU has gone."""
+    script = f"""
+import os, signal, subprocess
+from qcompile.compiler.targets import BOARDS
+from qcompile.sim.qemu import session
+start = subprocess.Popen
+subprocess.Popen = lambda command, **options: start(command, **options | {{"stdout": None}})
+session.boot({str(build_firmware(ZYBO))!r}, BOARDS["zybo"], None, None,
+             on_text=lambda line: os.kill(os.getpid(), signal.SIGKILL))
+"""
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, timeout=120)
+    assert done.returncode == -signal.SIGKILL

@@ -1,10 +1,12 @@
 """`qcompile sd`, and `qcompile run --on qemu`."""
 
+import json
 import os
 import re
 import struct
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +25,8 @@ from qcompile.sim.programs import require
 from tests.firmware import cards
 from tests.graphs import Builder
 from tests.samples import photo, save_photos, save_video, snapshot
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
 
 
 def saved(folder, model):
@@ -92,6 +96,17 @@ def test_from_photos_through_the_card_to_the_references_answers(cli, project, co
     np.testing.assert_array_equal(actual, expected)
     first = re.search(r"net #0 a.jpg.*\n +[\d.]+%  (.*)", made.out)[1]
     assert first == f"<b>[red]kind {expected[0].argmax()}"
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared data beside the checkout")
+def test_mnist_is_exact_from_the_card_through_the_rtl(cli, tmp_path):
+    model, digits = SHARED / "models/mnist/mnist-8.onnx", SHARED / "mnist/t10k-images-idx3-ubyte.gz"
+    flags = ("--target", "zynq7010", "--mean", "0", "--std", "1", "--calib", digits)
+    assert cli(model, *flags, "-o", tmp_path / "out").status == 0
+    ran = cli("run", tmp_path / "out", digits, "--limit", 4, "--on", "qemu", "--overlay", "rtl", "--json")
+    report = json.loads(ran.out)
+    assert report["matches_reference"] is True
+    assert [result["answers"][0]["index"] for result in report["results"]] == [7, 2, 1, 0]
 
 
 def test_boxes_are_in_the_pixels_of_the_users_picture(tmp_path):
