@@ -21,7 +21,6 @@ from qcompile.sim.rtl_build import RTL_FOLDER, Build
 from tests.rtl.compare import sweep
 from tests.rtl.streams import LEVELS, SMALL
 
-
 MODELS_FOLDER = Path(__file__).parents[1] / "tests/rtl/xilinx"
 
 
