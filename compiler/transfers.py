@@ -15,6 +15,7 @@ from qcompile.quantizer.graph import Video
 
 _LONGEST_LINE_WORDS = 1 << 16
 _MOST_LINES = 1 << 12
+_PIXEL = 1 << video_frames.POSITION_FRACTION_BITS  # as a position in a video frame
 _LEAST_LINE_CYCLES = 5
 _BANKS_FREE = 0.85  # the share of cycles in which a network's first layers write no results
 
@@ -162,11 +163,15 @@ def _video_loads(
     shown_columns = _overlap(columns, left, width)
     shown_rows = _overlap(rows, top, height if shown_columns else 0)
     crop_top, crop_left, crop_height, crop_width = video.crop
+    x_start, x_step, y_start, y_step = video_frames.sampling(video)
+    y_start += (shown_rows.start - top) * y_step
+    # The engine seeks its first source row at a row a cycle, so positions count from just above that.
+    skipped = min(max(0, y_start // _PIXEL), crop_height - 1) // 2 * 2
+    crop_top, crop_height = crop_top + skipped, crop_height - skipped
     interleaved = video.layout == "nv12"
     chroma_row_bytes = video_frames.chroma_stride_bytes(video)
     corner = offset + crop_top // 2 * chroma_row_bytes + (crop_left if interleaved else crop_left // 2)
     u_offset, v_offset = video_frames.chroma_offsets(video)
-    x_start, x_step, y_start, y_step = video_frames.sampling(video)
     fields = vars(line) | {
         "offset": offset + crop_top * video.stride_bytes + crop_left,
         "row_bytes": video.stride_bytes,
@@ -190,7 +195,7 @@ def _video_loads(
         picture = replace(
             border,
             x_start=x_start + (shown_columns.start - left) * x_step,
-            y_start=y_start + (shown_rows.start - top) * y_step,
+            y_start=y_start - skipped * _PIXEL,
             inset=shown_columns.start - columns.start,
             picture_pixels=len(shown_columns),
         )
@@ -232,7 +237,9 @@ def data_cycles(instruction: Transfer, machine: Machine) -> float:
 def transfer_bytes(instruction: Transfer) -> int:
     """What it moves to or from DDR."""
     if isinstance(instruction, LoadVideo):
-        line_bytes = 3 * instruction.source_width if instruction.picture_pixels else 0
+        # A row of luma and one of chroma. To blend it takes two of luma, and two of chroma half the time.
+        blends = instruction.y_start % _PIXEL or instruction.y_step % _PIXEL
+        line_bytes = (7 if blends else 4) * instruction.source_width // 2 if instruction.picture_pixels else 0
     elif isinstance(instruction, LoadPixels):
         line_bytes = instruction.line_bytes
     else:

@@ -90,3 +90,10 @@ def test_the_pitch_lets_groups_cross_row_ends_without_conflict(side):
     target = TARGETS["zynq7045"]
     result = checked(b.finish(b.conv(b.features((48, side, side)), 32, SAME_3X3)), target)
     assert all(each.src_row_jump % target.lanes == 0 for each in instructions(result, Conv))
+
+
+def test_each_stripe_of_a_video_frame_counts_its_rows_from_nearby():
+    b = builder()
+    loads = instructions(checked(b.finish(b.conv(b.video(60, 40), 32, SAME_3X3)), SMALL), LoadVideo)
+    starts = [each.y_start >> 16 for each in loads if each.picture_pixels]
+    assert len(starts) > 2 and max(starts) < 2
