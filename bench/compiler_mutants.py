@@ -13,7 +13,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType
 
-from bench.mutation import Mutant, fail, parse_arguments, try_all
+from bench.mutation import Mutant, parse_arguments, try_all
 
 ROOT = Path(__file__).parents[1]
 STAGES = (
@@ -76,11 +76,7 @@ def main() -> int:
     everything = [mutant for stage in STAGES for mutant in mutants_of(ROOT / "compiler" / f"{stage}.py")]
     mutants = random.Random(arguments.seed).sample(everything, arguments.mutants)
     print(f"{len(mutants)} mutants, from {len(everything)} places", flush=True)
-    if fail(TESTS, lambda: None):
-        print("the tests fail with no mutant:", *TESTS)
-        return 1
-    try_all(mutants, arguments.only, lambda number: fail(TESTS, lambda: inject(mutants[number])))
-    return 0
+    return try_all(TESTS, mutants, arguments.only, lambda number: inject(mutants[number]))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -37,7 +38,7 @@ def parse_arguments(description: str | None, count: int) -> argparse.Namespace:
     return parser.parse_args()
 
 
-def fail(tests: Sequence[str], inject: Callable[[], None]) -> bool:
+def _fail(tests: Sequence[str], inject: Callable[[], None]) -> bool:
     """Whether the tests fail, crash or hang in a copy of this process in which `inject` has run."""
 
     def run() -> None:
@@ -55,10 +56,18 @@ def fail(tests: Sequence[str], inject: Callable[[], None]) -> bool:
     return child.exitcode != 0
 
 
-def try_all(mutants: Sequence[Mutant], only: Sequence[int] | None, caught: Callable[[int], bool]) -> None:
+def try_all(
+    tests: Sequence[str], mutants: Sequence[Mutant], only: Sequence[int] | None, inject: Callable[[int], None]
+) -> int:
+    """Returns the exit status. `inject` is given a mutant's number."""
+    if _fail(tests, lambda: None):
+        print("the tests fail with no mutant:", *tests)
+        return 1
+    print("the tests pass with no mutant", flush=True)
     numbers, total = only or range(len(mutants)), 0
     for number in numbers:
-        verdict = caught(number)
-        total += verdict
-        print(f"{number:3} {'caught  ' if verdict else 'SURVIVED'} {mutants[number]}", flush=True)
+        caught = _fail(tests, partial(inject, number))
+        total += caught
+        print(f"{number:3} {'caught  ' if caught else 'SURVIVED'} {mutants[number]}", flush=True)
     print(f"{total} of {len(numbers)} mutants are caught")
+    return 0

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.mutation import Mutant, fail, parse_arguments, try_all
+from bench.mutation import Mutant, parse_arguments, try_all
 from qcompile.sim.rtl_build import RTL_FOLDER, Build
 from tests.rtl import compare, streams
 from tests.rtl.suite import TESTS, changed_benches
@@ -102,8 +102,7 @@ def main() -> int:
             switch_on(-1)
             if status := pytest.main(["-q", "-x", *TESTS]):
                 return status
-            try_all(mutants, arguments.only, lambda number: fail(TESTS, lambda: switch_on(number)))
-    return 0
+            return try_all(TESTS, mutants, arguments.only, switch_on)
 
 
 if __name__ == "__main__":
