@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 Progress = Callable[[str, int, int], None]
 PathLike = str | os.PathLike[str]
 
+_KIND = "a compiled model"
 _SAMPLES_WITHOUT_TEST_SET = 128
 
 
@@ -86,7 +87,7 @@ def compile(
     output = Path(output).expanduser()
     chip = find_target(target)
     chosen_board = find_board(chip, board)
-    folder.check_folder(output, (files.REPORT_PAGE, files.REPORT_DATA, files.EXPORTED_MODEL))
+    folder.check_folder(output, (files.REPORT_PAGE, files.REPORT_DATA, files.EXPORTED_MODEL), _KIND)
     if eval is None and (labels is not None or limit is not None):
         raise UserError("--labels and --limit are for the data that --eval gives")
     for data in (calib, eval):
@@ -173,7 +174,7 @@ def compile(
         gallery.thumbnails(scores, scored.dataset),
         gallery.comparisons(scores, scored.dataset, program, *executors),
     )
-    with folder.replacing_folder(output) as staged:
+    with folder.replacing_folder(output, _KIND) as staged:
         bundle.write(program, staged / bundle.CARD_FOLDER)
         (staged / files.REPORT_DATA).write_text(json.dumps(report.to_json(), indent=1, allow_nan=False))
         (staged / files.REPORT_PAGE).write_bytes(shown.encode(errors="replace"))

@@ -70,7 +70,7 @@ def open_sink(path: Path, dataset: Dataset, frames_per_second: Fraction | int) -
         raise UserError(f"--draw writes a folder, or one of {', '.join((*_STILL_SUFFIXES, *_CODECS))}")
     else:
         digits = len(str(len(dataset) - 1))
-        with replacing_folder(path) as staged:
+        with replacing_folder(path, "drawn pictures") as staged:
 
             def save(index: int, picture: Image.Image) -> None:
                 stem = file_stem(Path(dataset.names[index]).stem)

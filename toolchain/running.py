@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 import numpy as np
 
 from qcompile import answers
-from qcompile.compiler.program import Program
+from qcompile.compiler.program import Program, Segment
 from qcompile.evaluation import batch_size
 from qcompile.quantizer.data import Dataset
 from qcompile.quantizer.data.dataset import Batch
@@ -27,6 +28,7 @@ Counters = TypeVar("Counters", Result, LayerProfile)
 _PROGRESS_STEPS = 1000  # for each batch
 # The firmware's exp and division round differently from numpy's.
 _ARM_TOLERANCE = 1e-4
+_REQUANTIZED_TOLERANCE = 0.02  # where such a float goes back to the overlay, it can round to another integer
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,15 @@ def _execute(
             return booted.outputs, None, booted.console
 
 
+def _firmware_tolerance(program: Program) -> float:
+    from_first_float = list(dropwhile(lambda step: not isinstance(step, Host), program.steps))
+    if any(isinstance(step, Segment) for step in from_first_float):
+        return _REQUANTIZED_TOLERANCE
+    return _ARM_TOLERANCE if from_first_float else 0
+
+
 def _same(program: Program, actual: Batch, expected: Batch, on: Executor) -> bool:
-    exact = on != "qemu" or not any(isinstance(step, Host) for step in program.steps)
-    tolerance = 0 if exact else _ARM_TOLERANCE
+    tolerance = _firmware_tolerance(program) if on == "qemu" else 0
     return all(
         np.allclose(actual[name], values, tolerance, tolerance * np.abs(values).max(), equal_nan=True)
         for name, values in expected.items()

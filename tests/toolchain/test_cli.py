@@ -35,6 +35,20 @@ def test_a_slip_is_refused_before_torch_loads(project, tmp_path):
         assert subprocess.run(command, capture_output=True, text=True).stdout == "2 False\n"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m.pt --target zynq7010 --mean=-0.5,0.4,0.3 --input-shape 1,3,8,8 --calib a",
+        "m.pt --target ZYNQ7010 --mean -0.5 0.4 0.3 --input-shape 1 3 8 8 --calib a --precision INT8",
+        "--target zynq7010 --mean -0.5, 0.4, 0.3 --input-shape 1x3x8x8 --calib a m.pt",
+    ],
+)
+def test_a_command_as_people_type_it(line):
+    parsed = arguments.parse(line.split())
+    assert (parsed.model, parsed.target, parsed.calib) == ("m.pt", "zynq7010", [Path("a")])
+    assert (parsed.mean, parsed.input_shape, parsed.precision) == ((-0.5, 0.4, 0.3), [(1, 3, 8, 8)], "int8")
+
+
 def test_the_manual_has_every_flag(cli):
     manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
     for command in ([], *([name] for name in arguments._COMMANDS)):
@@ -232,6 +246,9 @@ def test_an_accident_while_writing(cli, project, earlier, monkeypatch, accident,
         ("run {out} {val} --draw {val}/00.png", "would write over the inputs"),
         ("run {out} {val} --draw {out}/one.png", "give --draw a folder"),
         ("run {out}/sdcard {val}", "--on emulator"),
+        ("run {out} {val} --draw {out}", "holds a compiled model, which drawn pictures would replace"),
+        ("overlay --target zynq7010 -o {out}", "holds a compiled model"),
+        ("--target zynq7010 --calib {val}", "the MODEL is missing"),
         ("sd {out} --to {out}/card --boot", "--boot needs --image"),
         ("eval {out} {val} --resize 8", "less than the 32 pixels"),
     ],

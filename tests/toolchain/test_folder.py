@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from tests.samples import snapshot
 
 
 def write(folder, files, **options):
-    with replacing_folder(folder, **options) as staged:
+    with replacing_folder(folder, "notes", **options) as staged:
         for name, text in files.items():
             (staged / name).parent.mkdir(exist_ok=True)
             (staged / name).write_text(text)
@@ -39,7 +40,7 @@ def test_an_edited_file_can_be_protected(tmp_path):
     assert (tmp_path / "build.tcl").read_text() == "edited"
 
 
-@pytest.mark.parametrize("replacing", [replacing_folder, replacing_file])
+@pytest.mark.parametrize("replacing", [partial(replacing_folder, kind="notes"), replacing_file])
 def test_a_failure_leaves_not_even_a_parent_folder(tmp_path, replacing):
     with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "a" / "b"):
         raise KeyboardInterrupt

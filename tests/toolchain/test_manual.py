@@ -28,6 +28,8 @@ def test_the_stated_limits_are_the_real_ones():
         *(limits.MAX_WEIGHTS, limits.MAX_NODES, limits.MAX_TENSOR_VALUES),
         *(images.MAX_IMAGE_PIXELS, opening.MAX_SAMPLES, video_input.MAX_FRAME_SIDE),
     )
-    sizes = (f"{limits.MAX_FILE_BYTES >> 30} GiB", f"{arrays.MAX_UNPACKED_BYTES >> 30} GiB")
+    sizes = (
+        f"{n >> 30} GiB" for n in (limits.MAX_FILE_BYTES, limits.MAX_ONNX_BYTES, arrays.MAX_UNPACKED_BYTES)
+    )
     for stated in (*(f"{count:,}" for count in counts), *sizes, f"{tables.MAX_TEXT_BYTES >> 20} MB"):
         assert f"| {stated}" in page

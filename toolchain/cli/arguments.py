@@ -13,6 +13,8 @@ from qcompile.compiler.targets import BOARDS, TARGETS
 
 _DATA = "image files or a folder, a video, or .npy/.npz arrays"
 
+_LIST_FLAGS = ("--mean", "--std", "--input-shape", "--anchors", "--video-crop")
+
 _OVERVIEW = """\
 Quantize a trained CNN to INT8 and compile it for the FPGA overlay of a Zynq.
 
@@ -135,7 +137,12 @@ def _main_job() -> _Parser:
     epilog = f"other commands (each has its own --help):\n{commands}"
     parser = _Parser("", "MODEL --target T [-o DIR] [options]", _OVERVIEW, epilog)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a PyTorch, safetensors or ONNX file, or a hub name such as timm/NAME")
+    add(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        help="a PyTorch, safetensors or ONNX file, or a hub name such as timm/NAME",
+    )
     add("--version", action=_Version, nargs=0, help="show the version and exit")
     _add_target(parser)
     _add_board(parser)
@@ -157,7 +164,13 @@ def _main_job() -> _Parser:
     _add_model_options(parser)
 
     add = parser.add_argument_group("precision").add_argument
-    add("--precision", choices=("int8", "int16", "mixed"), default="int8", help="default: int8")
+    add(
+        "--precision",
+        type=str.lower,
+        choices=("int8", "int16", "mixed"),
+        default="int8",
+        help="default: int8",
+    )
     add(
         "--budget",
         type=_number(float, 0),
@@ -208,6 +221,7 @@ def _run(parser: _Parser) -> None:
     add("inputs", type=_path, nargs="+", metavar="INPUT", help=_DATA)
     add(
         "--on",
+        type=str.lower,
         choices=("reference", "emulator", "rtl", "qemu"),
         default="reference",
         help="default: reference",
@@ -322,7 +336,28 @@ _COMMANDS: dict[str, tuple[str, str, Callable[[_Parser], None], str]] = {
 }
 
 
+def _with_lists_joined(argv: Sequence[str]) -> list[str]:
+    """`--mean 0.5 0.5 0.5`, as other tools take it, becomes `--mean=0.5,0.5,0.5`."""
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1].partition("=")[0] in _LIST_FLAGS and re.fullmatch(r"[-\d.,]*\d,?", word):
+            words[-1] = words[-1].rstrip(",") + ("," if "=" in words[-1] else "=") + word
+        else:
+            words.append(word)
+    return words
+
+
+def _model_after_data(parser: _Parser, arguments: argparse.Namespace, argv: Sequence[str]) -> str:
+    """In `--calib photos model.pt`, the list of paths has taken the model too."""
+    for paths in (arguments.calib, arguments.eval):
+        if paths and len(paths) > 1 and paths[-1] == _path(argv[-1]):
+            paths.pop()
+            return argv[-1]
+    parser.error("the MODEL is missing: give it first")
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
+    argv = _with_lists_joined(argv)
     if argv and argv[0] in _COMMANDS:
         summary, usage, add_arguments, handler = _COMMANDS[argv[0]]
         parser = _Parser(argv[0], usage, summary[0].upper() + summary[1:] + ".")
@@ -337,6 +372,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if is_word and argv[0] == "compile":
             parser.error("compiling needs no command word: leave out 'compile'")
         arguments = parser.parse_args(["--help"] if list(argv) in ([], ["help"]) else argv)
+        arguments.model = arguments.model or _model_after_data(parser, arguments, argv)
     if "target" in arguments and arguments.target is None:
         if getattr(arguments, "board", None) not in BOARDS:
             parser.error(f"--target is required: one of {', '.join(TARGETS)}")

@@ -54,7 +54,7 @@ def overlay(arguments: Namespace) -> None:
 
     target = find_target(arguments.target)
     board = find_board(target, arguments.board)
-    with replacing_folder(arguments.output, keep_edits=True) as staged:
+    with replacing_folder(arguments.output, "an overlay kit", keep_edits=True) as staged:
         write_kit(target, board, staged)
     console.field(
         "Wrote", f"{arguments.output}: the {target.name} overlay for the {board.name}; see its README.md"
@@ -141,8 +141,13 @@ def _boot(image: Path, board: Board, overlay: Any) -> int:
 
     with console.progress(quiet_seconds=1) as progress:
         progress("Running the firmware in QEMU", 0, 1)
-        lines = boot_card(image, board, overlay, progress).splitlines()
-    console.say_all(["", *lines, ""])
-    but = ", but for the overlay's, which are simulated cycles" if overlay == "rtl" else ""
-    console.field("Note", f"Times in QEMU mean nothing{but}.")
-    return int(any(line.startswith("error: ") for line in lines))
+        console.say()
+        text = boot_card(image, board, overlay, progress, on_text=lambda line: console.say(line.rstrip()))
+    console.say()
+    if overlay == "rtl":
+        console.field(
+            "Note", "The overlay's times are simulated cycles. All other times in QEMU mean nothing."
+        )
+    else:
+        console.field("Note", "These times mean nothing. To count the overlay's cycles, use --boot rtl.")
+    return int(any(line.startswith("error: ") for line in text.splitlines()))

@@ -10,7 +10,7 @@ from qcompile.quantizer.errors import UserError
 
 _FIRST_LINES = 12
 _COMPILED_SUFFIXES = (".qcp", ".qcw")
-_CONVERSIONS = {"ToArray": "integers to floats", "ToMap": "floats to integers"}
+_PLACES = {"arm": "ARM", "overlay": "overlay"}
 
 
 def main(arguments: Namespace) -> None:
@@ -21,19 +21,6 @@ def main(arguments: Namespace) -> None:
         raise UserError(f"--disassemble needs a compiled model, and {path} is not one")
     else:
         _source(arguments)
-
-
-def _place(node: object) -> tuple[str, str]:
-    """Where a node or a step runs and, unless that is the overlay, why."""
-    from qcompile.quantizer.graph import Host, ToArray, ToMap
-
-    if isinstance(node, ToArray | ToMap):
-        return "ARM", "floats meet the overlay here"
-    if not isinstance(node, Host):
-        return "overlay", ""
-    if node.kind in ("copy", "concat"):
-        return "ARM", "it moves floats, or axes that the overlay cannot"
-    return "ARM", "it reads floats, or the overlay has no unit for it"
 
 
 def _source(arguments: Namespace) -> None:
@@ -72,9 +59,9 @@ def _source(arguments: Namespace) -> None:
         (
             (
                 row.layer,
-                _CONVERSIONS.get(row.operator, row.operator),
+                row.operator,
                 "x".join(map(str, row.shape)),
-                *(("REFUSED", refused[row.layer]) if row.layer in refused else _place(node)),
+                *(("REFUSED", refused[row.layer]) if row.layer in refused else (_PLACES[row.where], row.why)),
                 work.get(node.output, ""),
             )
             for row, node in zip(placement(graph), graph.nodes, strict=True)
@@ -99,11 +86,12 @@ def _compiled(path: Path, with_code: bool) -> None:
     from qcompile.compiler.disassemble import disassemble, memory_map
     from qcompile.compiler.program import Segment
     from qcompile.model import CompiledModel
-    from qcompile.quantizer.limits import describe
+    from qcompile.quantizer.limits import _reason, describe
     from qcompile.report.wording import describe_input
 
     model = CompiledModel(path)
     program = model.program
+    last_segment = max((n for n, step in enumerate(program.steps) if isinstance(step, Segment)), default=0)
     console.field("Model", f"{program.name}, for the {program.target.name}, in batches of {program.batch}")
     for spec in program.inputs:
         console.field("Input", describe_input(spec))
@@ -119,12 +107,13 @@ def _compiled(path: Path, with_code: bool) -> None:
         ("Step", "Runs on", "Why"),
         (
             (
-                f"{step.size_bytes:,} bytes of instructions, about {step.estimated_cycles:,} cycles"
-                if isinstance(step, Segment)
-                else f"{step.name}: {_CONVERSIONS.get(type(step).__name__) or describe(step)}",
-                *_place(step),
+                f"{step.size_bytes:,} bytes of instructions, about {step.estimated_cycles:,} cycles",
+                "overlay",
+                "",
             )
-            for step in program.steps
+            if isinstance(step, Segment)
+            else (f"{step.name}: {describe(step)}", "ARM", _reason(step, number < last_segment))
+            for number, step in enumerate(program.steps)
         ),
         left=3,
     )
