@@ -6,12 +6,14 @@ IMAGENET holds `calib/` (photos, resized to 256 and cropped to 224) and `val/` (
 are, with `labels.csv`). The peers are `pip install amd-quark model-compression-toolkit`; `--peer-python`
 names another environment that has them. Each tool runs in a process of its own. Its clock covers loading
 the model and quantizing it, from images that are already decoded; importing and scoring are not timed.
+On a busy machine, give `--threads 1` and compare CPU seconds.
 """
 
 import argparse
 import csv
 import importlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -35,6 +37,7 @@ LIBRARIES = {
     "mct": ("model_compression_toolkit",),
     "onnxruntime": ("onnxruntime.quantization",),
 }
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS", "NUMBA_NUM_THREADS")
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -85,16 +88,20 @@ def run_qcompile(folder: Path) -> Classifier:
     return lambda pixels: reference.run({graph.inputs[0].name: pixels})[graph.outputs[0]]
 
 
+def cpu_seconds() -> float:
+    return sum(os.times()[:4])  # this process and its children
+
+
 def run_tool(tool: str, folder: Path) -> None:
     """The child process: writes the tool's logits and costs into the model's folder."""
     for library in LIBRARIES[tool]:
         importlib.import_module(library)
     images = None if tool == "qcompile" else normalise(np.load(folder.parent / "calib.npy"))
-    start, cpu_start = time.perf_counter(), time.process_time()
+    start, cpu_start = time.perf_counter(), cpu_seconds()
     classifier = run_qcompile(folder) if images is None else PEERS[tool](folder, images)
     costs = {
         "seconds": time.perf_counter() - start,
-        "cpu_seconds": time.process_time() - cpu_start,
+        "cpu_seconds": cpu_seconds() - cpu_start,
         "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
     }
     val = np.load(folder.parent / "val.npy")
@@ -117,6 +124,7 @@ def compare(arguments: argparse.Namespace, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     if not (work / "labels.npy").exists():
         decode_images(arguments.imagenet, work)
+    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(arguments.threads))
     print("| Model | Tool | KL | Top-1 change | Seconds | CPU seconds | Peak GB |\n" + "|---" * 7 + "|")
     for name in arguments.models:
         folder = work / name
@@ -125,7 +133,7 @@ def compare(arguments: argparse.Namespace, work: Path) -> None:
         for tool in arguments.tools:
             python = sys.executable if tool == "qcompile" else arguments.peer_python
             command = [python, Path(__file__).resolve(), folder, "--child", tool]
-            child = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            child = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
             if child.returncode:
                 print(f"| {name} | {tool} | failed |\n{child.stderr[-2000:]}", flush=True)
             else:
@@ -138,6 +146,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=MODELS, help="timm names")
     parser.add_argument("--tools", nargs="*", default=list(LIBRARIES), choices=LIBRARIES)
     parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for every tool")
     parser.add_argument("--work", type=Path, help="keeps decoded images and FP32 logits between runs")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

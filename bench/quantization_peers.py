@@ -28,7 +28,10 @@ class _Reader:
 def onnx_classifier(path: Path) -> Classifier:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    # Its fused 8-bit kernels saturate on x86 without VNNI, which would be counted against the quantizer.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(path, options)
     return lambda images: np.concatenate([session.run(None, {"input": x[None]})[0] for x in images])
 
 

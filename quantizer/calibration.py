@@ -20,8 +20,10 @@ from qcompile.quantizer.workers import Progress, in_parallel
 
 _PATCH_BYTES = 600e6  # for all layers together
 _PATCHES_PER_TERM = 4  # a covariance needs several samples for each of its dimensions
-_PATCH_LIMITS = (2048, 8192)
+_PATCH_LIMITS = (2048, 4608)
 _DEPTHWISE_PATCHES = 1024
+_HELD_OUT = (8, 16)  # one frame in so many, and at most so many frames
+_HELD_OUT_AS_TEST = (4, 64)
 _HELD_OUT_PATCHES = 512
 
 
@@ -170,8 +172,13 @@ def _check_finite(graph: FloatGraph, ranges: Mapping[str, Range]) -> None:
             )
 
 
-def calibrate(graph: FloatGraph, data: Dataset, spared: int, progress: Progress) -> Statistics:
-    """The statistics of a fused graph on `data`, of which `spared` frames are held out."""
+def calibrate(graph: FloatGraph, data: Dataset, as_test: bool, progress: Progress) -> Statistics:
+    """The statistics of a fused graph on `data`.
+
+    `as_test` holds out more frames, and from the ranges too, so that their error predicts new data's.
+    """
+    share, most = _HELD_OUT_AS_TEST if as_test else _HELD_OUT
+    spared = min(len(data) // share, most)
     is_held_out = np.zeros(len(data), bool)
     is_held_out[np.linspace(0, len(data) - 1, spared, dtype=int)] = True  # folders are sorted by class
     fitted, held_out = data.subset(np.flatnonzero(~is_held_out)), data.subset(np.flatnonzero(is_held_out))
@@ -183,7 +190,8 @@ def calibrate(graph: FloatGraph, data: Dataset, spared: int, progress: Progress)
     kept = []
     jobs = [(part, first) for part in (fit, check) for first in part.starts]
     for done, (more, outputs) in enumerate(in_parallel(lambda job: job[0].run(job[1]), jobs)):
-        ranges = {key: ranges[key] + value if ranges else value for key, value in more.items()}
+        if jobs[done][0] is fit or not as_test:
+            ranges = {key: ranges[key] + value if ranges else value for key, value in more.items()}
         if jobs[done][0] is check or not spared:
             kept.append(outputs)
         progress("Calibrating", done + 1, len(jobs))

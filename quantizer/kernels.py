@@ -16,17 +16,26 @@ kernel = numba.njit(cache=True, nogil=True)
 
 
 @kernel
-def requantize(values: np.ndarray, parameters: np.ndarray, out: np.ndarray) -> None:
-    """`out = clamp(shift_round(values + bias, shift) + offset, low, high)`, with parameters per column."""
-    bias, shift, offset, low, high = parameters[0], parameters[1], parameters[2], parameters[3], parameters[4]
+def requantize(
+    values: np.ndarray, operand: np.ndarray | None, parameters: np.ndarray, out: np.ndarray
+) -> None:
+    """`out = clamp(shift_round(values + operand * gain + bias, shift) + offset, low, high)`, per column.
+
+    All arithmetic has the parameters' type, since int32 is several times as fast as int64. The bias includes
+    just under half a step, and `odd` is 1 where there is a shift: a tie then carries only from an odd result.
+    """
+    word = parameters.dtype.type
+    bits = np.iinfo(word).bits
+    gain, bias, shift, offset = parameters[0], parameters[1], parameters[2], parameters[3]
+    low, high, odd = parameters[4], parameters[5], parameters[6]
     for row in range(values.shape[0]):
         source, target = values[row], out[row]
         for c in range(values.shape[1]):
-            # Doubled, so that a shift of zero needs no case of its own.
-            total = (np.int64(source[c]) + bias[c]) << 1
-            n = shift[c] & 63
-            rounded = (total + (1 << n) - 1 + ((total >> (n + 1)) & 1)) >> (n + 1)
-            target[c] = min(max(rounded + offset[c], low[c]), high[c])
+            total, n = word(source[c] + bias[c]), shift[c] & (bits - 1)
+            if operand is not None:
+                total = word(total + operand[row, c] * gain[c])
+            rounded = word(word(total + (word(total >> n) & odd[c])) >> n)
+            target[c] = min(max(word(rounded + offset[c]), low[c]), high[c])
 
 
 @kernel
@@ -36,20 +45,25 @@ def look_up(table: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def depthwise(padded: np.ndarray, weight: np.ndarray, steps: tuple[int, ...], out: np.ndarray) -> None:
-    """Sums `(padded - 128) * weight[ky, kx]`. `steps` are the two strides, then the two dilations."""
-    frames, rows, columns, channels = out.shape
-    for frame in range(frames):
-        for y in range(rows):
-            for x in range(columns):
-                total = out[frame, y, x]
-                total[:] = 0
-                for ky in range(weight.shape[0]):
-                    for kx in range(weight.shape[1]):
-                        pixel = padded[frame, y * steps[0] + ky * steps[2], x * steps[1] + kx * steps[3]]
-                        tap = weight[ky, kx]
-                        for c in range(channels):
-                            total[c] += np.int32(np.int32(pixel[c]) - 128) * np.int32(tap[c])
+def depthwise(
+    padded: np.ndarray,
+    starts: np.ndarray,
+    taps: tuple,
+    weight: np.ndarray,
+    first: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    """Adds `padded[starts[run] + taps[t] + i] * weight[t, i]` to `out[run, i]`, or else to `first[i]`.
+
+    Offsets are unsigned and the taps a tuple, so that the inner loop is unrolled and the next one vectorized.
+    """
+    for run in range(len(starts)):
+        row, start = out[run], starts[run]
+        for i in range(np.uint64(len(row))):
+            total = row[i] if first is None else first[i]
+            for t in range(len(taps)):
+                total += padded[start + taps[t] + i] * weight[t, i]
+            row[i] = total
 
 
 def _matmul_session(weight: np.ndarray, zero_point: int) -> onnxruntime.InferenceSession:
@@ -91,8 +105,3 @@ class MatrixProduct:
 
     def __call__(self, a: np.ndarray) -> np.ndarray:
         return self._session.run(None, {"a": a})[0]
-
-
-def gram(values: np.ndarray) -> np.ndarray:
-    """`values.T @ values` in exact int32, for int8 values."""
-    return MatrixProduct(values)(np.ascontiguousarray(values.T).view(np.uint8) ^ np.uint8(128))

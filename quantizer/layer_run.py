@@ -11,7 +11,7 @@ from qcompile.quantizer.float_graph import FloatGraph, Multiply
 from qcompile.quantizer.graph import Node
 from qcompile.quantizer.layers import Layer
 
-_BATCH_VALUES = 1 << 21  # frames run together until their largest map has this many values
+_BATCH_VALUES = 1 << 22  # frames run together until their largest map has this many values
 _MAX_BATCH_FRAMES = 64
 
 

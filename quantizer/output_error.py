@@ -16,6 +16,7 @@ _COLLAPSE_NOISE = 0.1  # 10 dB
 _COLLAPSE_KL = 0.2
 _NOISE_PER_KL = 0.05  # very confident logits turn little noise into much KL, which is then no collapse
 _SOUND = 0.25  # of the collapse thresholds: where a rescue stops
+_SMALL = 0.05  # and where other settings are not worth their time
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class OutputError:
     @property
     def sound(self) -> bool:
         return self._severity <= _SOUND
+
+    @property
+    def small(self) -> bool:
+        return self._severity <= _SMALL
 
     def within(self, budget: float) -> bool:
         """With a standard error to spare, since the frames are few."""

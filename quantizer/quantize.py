@@ -30,10 +30,9 @@ from qcompile.quantizer.workers import Progress
 
 DEFAULT_BUDGET = 0.001
 
-_OWN_DATA = Headroom(margin=1.05, pull=0.25, floor=0.25)
+_OWN_DATA = Headroom(margin=1.02, pull=0.5, floor=0.25)
 _BUILT_IN_DATA = Headroom(margin=1.3, pull=0.5, floor=0.5)  # the user's images will excite other channels
-_HELD_OUT = (8, 16)  # one frame in so many, and at most so many frames
-_HELD_OUT_FOR_BUDGET = (4, 64)
+_WORTH_TRIMMING = 0.8  # few frames show little of what clipping costs, so it must win clearly
 _NAMED_LAYERS = 6
 
 
@@ -43,6 +42,7 @@ class QuantizeOptions:
     budget: float | None = None  # for "mixed": a classifier's KL, or another model's noise over signal power
     pinned: Mapping[str, str] = field(default_factory=dict)  # a layer's name or glob -> "int8" or "int16"
     layer_cycles: Callable[[IntGraph], Mapping[str, float]] | None = None  # by name; without it, MACs count
+    as_seen: Callable[[Dataset], Dataset] = lambda data: data  # the built-in photos, as the overlay gets them
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Builder:
         self.fused, self.statistics, self.ties = fused, statistics, find_ties(fused)
         self._headroom, self._progress = headroom, progress
         self._cache: RoundingCache = {}
-        self._attempts: dict[Widths, _Attempt] = {}
+        self._attempts: dict[tuple[Widths, Headroom], _Attempt] = {}
 
     def _scales(self, widths: Widths) -> tuple[FloatGraph, Scales]:
         fused, statistics, ties = self.fused, self.statistics, self.ties
@@ -90,12 +90,20 @@ class _Builder:
                 wide |= {copy} if stuck.layer.inputs[1] in wide else set()
 
     def attempt(self, widths: Widths) -> _Attempt:
-        if widths not in self._attempts:
+        key = (widths, self._headroom)
+        if key not in self._attempts:
             fused, scales = self._scales(widths)
             graph = lower(fused, scales, self.statistics.patches, self._cache, self._progress)
             error = measure(without_video(graph), self.statistics.held_out, self.statistics.held_out_outputs)
-            self._attempts[widths] = _Attempt(fused, scales, graph, error)
-        return self._attempts[widths]
+            self._attempts[key] = _Attempt(fused, scales, graph, error)
+        return self._attempts[key]
+
+    def try_trimming(self, widths: Widths) -> None:
+        """Trims ranges from here on, if that lessens the error on the held-out frames."""
+        plain, headroom = self.attempt(widths), self._headroom
+        self._headroom = replace(headroom, trim=True)
+        if self.attempt(widths).error.noise.mean() > _WORTH_TRIMMING * plain.error.noise.mean():
+            self._headroom = headroom
 
 
 def _cycles(attempt: _Attempt, options: QuantizeOptions) -> dict[str, float]:
@@ -170,9 +178,8 @@ def quantize(
         fused, find_ties(fused), options.precision == "int16", options.pinned
     )
 
-    calibration = default_dataset(graph) if data is None else data
-    share, most = _HELD_OUT_FOR_BUDGET if mixed else _HELD_OUT
-    statistics = calibrate(fused, calibration, min(len(calibration) // share, most), progress)
+    calibration = options.as_seen(default_dataset(graph)) if data is None else data
+    statistics = calibrate(fused, calibration, mixed, progress)
     notes = check_data(fused, statistics, len(calibration))
     if data is None:
         notes.append(
@@ -181,6 +188,8 @@ def quantize(
         )
 
     builder = _Builder(fused, statistics, _BUILT_IN_DATA if data is None else _OWN_DATA, progress)
+    if data is not None and not builder.attempt(widths).error.small:
+        builder.try_trimming(widths)
     first = final = builder.attempt(widths)
     promoted: tuple[str, ...] = ()
     if first.error.collapsed or (mixed and not first.error.within(budget)):

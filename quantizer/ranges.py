@@ -7,11 +7,18 @@ import numpy as np
 from qcompile.quantizer.calibration import Statistics
 from qcompile.quantizer.float_graph import FloatGraph, Multiply, Pointwise
 from qcompile.quantizer.graph import MaxPool, ToArray
+from qcompile.quantizer.int_graph import TABLE_SEGMENTS
 from qcompile.quantizer.layers import MOVES, Layer, layers_of
-from qcompile.quantizer.tables import tabulate
+from qcompile.quantizer.shifts import weight_peaks
+from qcompile.quantizer.tables import interpolation_errors, tabulate
 from qcompile.quantizer.ties import Ties, readers_of
 
 _TINY = 1e-30
+# A 16-bit map has bits to spare. A logit whose class calibration never saw needs the room of those it did.
+_WIDE_MARGIN = 3
+_WIDE_PULL = 8
+_DEAD_FLOOR = 1.5  # a channel that stays at zero makes no noise, whatever its range
+_BULK_SHARE, _BULK_DEVIATIONS = 0.35, 12  # a trimmed range keeps this much of its size and of its RMS
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Headroom:
     margin: float  # every range is this much wider than was seen
     pull: float  # a channel that matters less than its map's others moves this share of the way to them
     floor: float  # and is left at least this share of their range
+    trim: bool = False  # whether noisy channels give up their far tails, and outlying filters their peaks
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,11 @@ class Wishes:
 
     low: np.ndarray
     high: np.ndarray
+    wide: np.ndarray  # how far it reaches either way if it has 16 bits
+    bulk: tuple[np.ndarray, np.ndarray]  # the least that the range may shrink to
+    table_scale: np.ndarray  # any coarser, and the slot's weights coarsen the table that follows them
     importance: np.ndarray  # noise at the outputs per unit of noise here
+    trim: bool
 
 
 def _importance(graph: FloatGraph, ties: Ties, statistics: Statistics) -> np.ndarray:
@@ -66,11 +78,12 @@ def _limits(layer: Layer, statistics: Statistics) -> tuple[float, float]:
 
 
 def _widened(
-    low: np.ndarray, high: np.ndarray, importance: np.ndarray, headroom: Headroom
+    low: np.ndarray, high: np.ndarray, reach: np.ndarray, importance: np.ndarray, headroom: Headroom
 ) -> tuple[np.ndarray, np.ndarray]:
     """One map's ranges. Widening a channel that matters little costs nothing, and guards against clipping.
 
-    It also evens out the next layer's weights, which absorb the scales: this is channel equalization.
+    It also evens out the next layer's weights, which absorb the scales: this is channel equalization. A
+    channel that makes more than its share of noise is trimmed, as far as its `reach`.
     """
     span = high - low
     alive = span > 0
@@ -78,39 +91,74 @@ def _widened(
         return low, high + 1
     typical = np.sqrt(np.mean((span**2 * importance)[alive]))
     fair = np.minimum(typical / np.sqrt(importance), span.max())
-    wider = np.maximum.reduce(
-        [span, span ** (1 - headroom.pull) * fair**headroom.pull, headroom.floor * fair]
-    )
-    wider = np.where(alive, wider, fair) * headroom.margin
-    # A channel that has hardly moved says little about its sign, so its new room is shared like the map's.
-    trust = np.minimum(1, span / (headroom.floor * fair))
-    below = trust * -low / np.maximum(span, _TINY) + (1 - trust) * -low.sum() / span.sum()
-    room = wider - span
-    return low - room * below, high + room * (1 - below)
+    share = fair / np.maximum(span, _TINY)
+    limit = np.maximum(reach, np.maximum(-low, high) * share**2)
+    low, high = np.maximum(low, -limit), np.minimum(high, limit)
+    growth = headroom.margin * np.maximum(1, share) ** headroom.pull
+    # A channel that has hardly moved, or only one way, may yet do as the rest of its map does.
+    floor = np.where(alive, headroom.floor, _DEAD_FLOOR) * fair / span.sum()
+    return np.minimum(low * growth, floor * low.sum()), np.maximum(high * growth, floor * high.sum())
+
+
+def _table_scales(graph: FloatGraph, ties: Ties, statistics: Statistics) -> np.ndarray:
+    """A sum cannot shift left, so a table's segment is at least any weight times its input's scale."""
+    scales = np.full(ties.count, 1 / _TINY)
+    for layer in layers_of(graph):
+        if isinstance(layer.finish, Pointwise):
+            total, result = statistics.totals[layer.output], statistics.maps[layer.output]
+            low, high = total.low.min(), max(total.high.max(), total.low.min() + _TINY)
+            segments = (high - low) / TABLE_SEGMENTS * np.geomspace(1, 16, 9)
+            # Errors gather where the function bends, which is within a typical channel's spread.
+            noise = interpolation_errors(layer, low, high, segments) / np.median(
+                total.high - total.low + _TINY
+            )
+            harmless = noise < np.median((result.high - result.low) / 255) ** 2 / 12
+            peaks = weight_peaks(layer).reshape(layer.conv.groups, -1, layer.conv.weight.shape[1]).max(axis=1)
+            allowed = segments[harmless].max(initial=segments[0]) / np.maximum(peaks.ravel(), _TINY)
+            np.minimum.at(scales, ties.slots[layer.inputs[0]], allowed)
+    return scales
 
 
 def wish(graph: FloatGraph, ties: Ties, statistics: Statistics, headroom: Headroom) -> Wishes:
-    low, high = np.zeros(ties.count), np.zeros(ties.count)
+    low, high, rms = np.zeros((3, ties.count))
     readers = readers_of(graph)
     for name, slots in ties.slots.items():
         if not all(isinstance(reader, MaxPool) for reader in readers[name]):  # what a pool drops may clip
             np.minimum.at(low, slots, statistics.maps[name].low)
         np.maximum.at(high, slots, statistics.maps[name].high)
+        np.maximum.at(rms, slots, np.sqrt(statistics.maps[name].power))
 
+    size = np.maximum(-low, high)
+    reach = np.where(
+        headroom.trim & (size > 0), np.maximum(_BULK_SHARE * size, _BULK_DEVIATIONS * rms), np.inf
+    )
     importance = _importance(graph, ties, statistics)
     moved = {node.output for node in graph.nodes if isinstance(node, MOVES)}
     layers = {layer.output: layer for layer in layers_of(graph)}
-    wished_low, wished_high = np.zeros(ties.count), np.zeros(ties.count)
+    wished_low, wished_high, wide = np.zeros((3, ties.count))
     for name, slots in ties.slots.items():
         if name not in moved:
             limits = _limits(layers[name], statistics) if name in layers else (-np.inf, np.inf)
-            wider = np.clip(_widened(low[slots], high[slots], importance[slots], headroom), *limits)
+            wider = np.clip(
+                _widened(low[slots], high[slots], reach[slots], importance[slots], headroom), *limits
+            )
             np.minimum.at(wished_low, slots, wider[0])
             np.maximum.at(wished_high, slots, wider[1])
+            size = np.abs(wider).max(axis=0)
+            size = _WIDE_MARGIN * np.minimum(_WIDE_PULL * size, size.max())
+            np.maximum.at(wide, slots, np.minimum(size, np.abs(limits).max()))
 
+    bulk = (
+        np.maximum(np.minimum(low, wished_low / _BULK_DEVIATIONS), -reach),
+        np.minimum(np.maximum(high, wished_high / _BULK_DEVIATIONS), reach),
+    )
     for layer in layers.values():
         if layer.conv.pad_value is not None:
             slots = ties.slots[layer.inputs[0]]
-            np.minimum.at(wished_low, slots, layer.conv.pad_value)
-            np.maximum.at(wished_high, slots, layer.conv.pad_value)
-    return Wishes(wished_low, wished_high, importance)
+            for lows, highs in ((wished_low, wished_high), bulk):
+                np.minimum.at(lows, slots, layer.conv.pad_value)
+                np.maximum.at(highs, slots, layer.conv.pad_value)
+    wide = np.maximum.reduce([wide, -wished_low, wished_high])
+    return Wishes(
+        wished_low, wished_high, wide, bulk, _table_scales(graph, ties, statistics), importance, headroom.trim
+    )

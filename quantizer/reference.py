@@ -23,7 +23,8 @@ from qcompile.quantizer.int_graph import (
 Tensors = dict[str, np.ndarray]
 
 _INT16 = np.iinfo(np.int16)
-_CHUNK_VALUES = 1 << 22  # frames run together until their largest map has this many values
+_CHUNK_VALUES = 1 << 20  # frames run together until their largest map has this many values
+_TAPS_TOGETHER = (1, 5, 9)  # each count is a kernel to compile
 _VECTOR_VALUES = 256  # rows handed to a kernel are made about this long, where channels are few
 
 
@@ -175,20 +176,26 @@ def _max_pool(window: Window, values: np.ndarray) -> np.ndarray:
 
 
 class _Requantizer:
-    """Bias, shift, offset and clamp, each given per channel or once for all."""
+    """An operand's gain, then bias, shift, offset and clamp, each given per channel or once for all."""
 
-    def __init__(self, shape: tuple[int, int, int], dtype: str, *parameters: np.ndarray | int) -> None:
-        channels, height, width = shape
+    def __init__(self, tensor: Tensor, dtype: str, narrow: bool, *parameters: np.ndarray | int) -> None:
+        """`narrow` says that the sums are at most 2^30 in size."""
+        channels, height, width = tensor.shape
         pixels = max(n for n in range(1, _VECTOR_VALUES // channels + 2) if height * width % n == 0)
-        rows = [np.tile(np.broadcast_to(value, channels), pixels) for value in parameters]
-        self._parameters = np.array(rows, np.int64)
+        gain, bias, shift, *rest = (np.broadcast_to(value, channels).astype(np.int64) for value in parameters)
+        rows = (gain, bias + np.maximum((1 << shift >> 1) - 1, 0), shift, *rest, shift > 0)
+        self._parameters = np.tile(rows, pixels).astype(np.int32 if narrow and shift.max() < 31 else np.int64)
         self._dtype = dtype
 
-    def __call__(self, totals: np.ndarray) -> np.ndarray:
+    def __call__(self, totals: np.ndarray, operand: np.ndarray | None = None) -> np.ndarray:
+        def rows(values: np.ndarray) -> np.ndarray:
+            whole = values if values.shape == totals.shape else np.broadcast_to(values, totals.shape)
+            return np.ascontiguousarray(whole).reshape(-1, self._parameters.shape[1])
+
         out = np.empty(totals.shape, self._dtype)
-        columns = self._parameters.shape[1]
-        rows = np.ascontiguousarray(totals).reshape(-1, columns)
-        kernels.requantize(rows, self._parameters, out.reshape(-1, columns))
+        kernels.requantize(
+            rows(totals), None if operand is None else rows(operand), self._parameters, rows(out)
+        )
         return out
 
 
@@ -199,8 +206,42 @@ def _resample(node: Resample, values: np.ndarray, tensor: Tensor) -> np.ndarray:
         for tap in range(weight.shape[-1])
     )
     limits = np.iinfo(tensor.dtype)
-    requantize = _Requantizer(tensor.shape, tensor.dtype, node.bias, node.shift, 0, limits.min, limits.max)
+    requantize = _Requantizer(
+        tensor, tensor.dtype, False, 0, node.bias, node.shift, 0, limits.min, limits.max
+    )
     return requantize(np.asarray(totals))
+
+
+class _DepthwiseProducts:
+    """One pass of a depthwise convolution. A run is a whole row of outputs, or with a stride one pixel."""
+
+    def __init__(self, weight: np.ndarray, node: Conv, graph: IntGraph) -> None:
+        window, (channels, height, width) = node.window, graph.maps[node.inputs[0]].shape
+        _, rows, columns = graph.maps[node.output].shape
+        top, left, bottom, right = window.pads
+        steps = np.array([(left + width + right) * channels, channels])
+        self._frame_step = np.uint64((top + height + bottom) * steps[0])
+        run = columns if window.stride[1] == 1 else 1
+        self._starts = (steps * window.stride @ np.mgrid[:rows, :columns:run].reshape(2, -1)).astype(
+            np.uint64
+        )
+
+        taps = (steps * window.dilation @ np.indices(window.kernel).reshape(2, -1)).astype(np.uint64)
+        together = min(_TAPS_TOGETHER, key=lambda n: -(-len(taps) // n) * (n + 2))
+        spare = -len(taps) % together
+        weight = np.tile(np.pad(weight.reshape(channels, -1).T, ((0, spare), (0, 0))), run).copy("C")
+        self._centre = -128 * weight.sum(axis=0, dtype=np.int32)
+        self._taps = [tuple(some) for some in np.pad(taps, (0, spare)).reshape(-1, together)]
+        self._weights = weight.reshape(len(self._taps), together, -1)
+
+    def __call__(self, padded: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        starts = np.add.outer(
+            np.arange(len(padded), dtype=np.uint64) * self._frame_step, self._starts
+        ).ravel()
+        totals = np.empty((len(starts), len(self._centre)), np.int32)
+        for done, (taps, weight) in enumerate(zip(self._taps, self._weights, strict=True)):
+            kernels.depthwise(padded.ravel(), starts, taps, weight, None if done else self._centre, totals)
+        return totals.reshape(shape)
 
 
 class _Products:
@@ -208,22 +249,13 @@ class _Products:
 
     def __init__(self, weight: np.ndarray, node: Conv) -> None:
         self._window, self._groups = node.window, node.groups
-        self._depthwise = weight.shape[1] == 1 and node.groups == len(weight)
-        if self._depthwise:
-            self._taps = np.ascontiguousarray(weight[:, 0].transpose(1, 2, 0))
-        else:
-            matrices = weight.transpose(0, 2, 3, 1).reshape(node.groups, len(weight) // node.groups, -1)
-            matrices = matrices.transpose(0, 2, 1)
-            self._multiply = kernels.MatrixProduct(matrices[0] if node.groups == 1 else matrices)
+        matrices = weight.transpose(0, 2, 3, 1).reshape(node.groups, len(weight) // node.groups, -1)
+        matrices = matrices.transpose(0, 2, 1)
+        self._multiply = kernels.MatrixProduct(matrices[0] if node.groups == 1 else matrices)
 
     def __call__(self, padded: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        window = self._window
-        if self._depthwise:
-            totals = np.empty(shape, np.int32)
-            kernels.depthwise(padded, self._taps, (*window.stride, *window.dilation), totals)
-            return totals
         pixels = shape[0] * shape[1] * shape[2]
-        taps = _windows(padded, window)
+        taps = padded[:, :, :, None, None] if self._window == Window() else _windows(padded, self._window)
         if self._groups == 1:
             return self._multiply(np.ascontiguousarray(taps).reshape(pixels, -1)).reshape(shape)
         grouped = np.moveaxis(taps.reshape(*taps.shape[:5], self._groups, -1), 5, 0)
@@ -235,19 +267,26 @@ class _Conv:
     def __init__(self, node: Conv, graph: IntGraph) -> None:
         source, result = graph.maps[node.inputs[0]], graph.maps[node.output]
         self._node, self._shape = node, result.shape
-        self._passes = [(place, _Products(digits, node)) for place, digits in weight_digits(node.weight)]
+        depthwise = node.weight.shape[1] == 1 and node.groups == len(node.weight)
+        self._passes = [
+            (
+                place,
+                _DepthwiseProducts(digits, node, graph) if depthwise else _Products(digits, node),
+            )
+            for place, digits in weight_digits(node.weight)
+        ]
+        self._one_pass = source.dtype != "int16" and node.weight.dtype == np.int8
         bias = node.bias + _CENTRE[source.dtype] * node.weight.sum(axis=(1, 2, 3), dtype=np.int64)
-        self._fits_int32 = source.dtype != "int16" and node.weight.dtype == np.int8
-        if node.operand_shift is not None:
-            operand_bits = np.iinfo(graph.maps[node.inputs[1]].dtype).bits + int(node.operand_shift.max())
-            self._fits_int32 &= 128 * 127 * node.weight[0].size + (1 << operand_bits) < 1 << 31
+        gain = 0 if node.operand_shift is None else 1 << node.operand_shift.astype(np.int64)
+        operand = gain << np.iinfo(graph.maps[node.inputs[-1]].dtype).bits
+        narrow = self._one_pass and 128 * 128 * node.weight[0].size + np.max(operand + np.abs(bias)) < 1 << 30
 
-        shape, finish, clamp = result.shape, node.finish, (node.low, node.high)
+        finish, clamp, first = node.finish, (node.low, node.high), (narrow, gain, bias, node.shift, 0)
         if finish is None:
-            self._requantize = _Requantizer(shape, result.dtype, bias, node.shift, 0, *clamp)
+            self._requantize = _Requantizer(result, result.dtype, *first, *clamp)
         else:
-            self._requantize = _Requantizer(shape, "int16", bias, node.shift, 0, _INT16.min, _INT16.max)
-            self._finish = _Requantizer(shape, result.dtype, 0, finish.shift, finish.offset, *clamp)
+            self._requantize = _Requantizer(result, "int16", *first, _INT16.min, _INT16.max)
+            self._finish = _Requantizer(result, result.dtype, True, 0, 0, finish.shift, finish.offset, *clamp)
         if isinstance(finish, Table):
             v = np.arange(1 << 16, dtype=np.uint16).view(np.int16).astype(np.int32)
             segment, fraction = divmod(v + 32768, 1 << TABLE_FRACTION_BITS)
@@ -259,16 +298,14 @@ class _Conv:
         channels, height, width = self._shape
         shape = (len(values), height, width, channels)
         digits = _value_digits(_pad(values, node.window.pads, node.pad_value))
-        if self._fits_int32:
+        if self._one_pass:
             totals = self._passes[0][1](digits[0][1], shape)
         else:
             totals = np.zeros(shape, np.int64)
             for weight_place, products in self._passes:
                 for place, digit in digits:
                     totals += products(digit, shape) * np.int64(place * weight_place)
-        if operand is not None and node.operand_shift is not None:
-            totals += operand * (1 << node.operand_shift.astype(totals.dtype))
-        v = self._requantize(totals)
+        v = self._requantize(totals, None if node.operand_shift is None else operand)
 
         match node.finish:
             case Table():

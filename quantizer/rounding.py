@@ -14,13 +14,16 @@ from qcompile.quantizer.layers import Layer
 from qcompile.quantizer.shifts import WEIGHT_LIMITS, Shifts, per_filter
 
 _LIMIT = WEIGHT_LIMITS["int8"]
-_BLOCK_TERMS = 2304  # longer filters are rounded in independent parts, since time grows with its cube
+_BLOCK_TERMS = 1152  # longer filters are rounded in independent parts, since time grows with its cube
 _PANEL_TERMS = 32  # errors pass between panels by matrix product, and within one by a loop
-_INTEGER_PRODUCT_TERMS = 192  # from here an int8 product gives the covariance faster than a float one
+_STRIPE_TERMS = 192
 _ROUNDING_VARIANCE = 1 / 12
-_DAMPING = 0.01
-_STRETCHES = 12
+_DAMPING = 1e-3
+_STRETCHES = np.geomspace(1, 1.06, 16)
+_SEARCHED_TERMS = 192
 _SHRINK = 0.5
+_SPREAD_PATCHES = 128
+_COHERENCE = 4.0  # a weight's error repeats at every pixel, so it outweighs a map's, which averages out
 
 
 def round_wide(real: np.ndarray) -> np.ndarray:
@@ -48,15 +51,13 @@ def _samples(patches: torch.Tensor, source: Tensor, groups: int, channels: slice
 def _covariance(centred: torch.Tensor) -> torch.Tensor:
     """Of (groups, patches, terms), pulled towards its diagonal as far as few patches leave it in doubt."""
     groups, count, terms = centred.shape
-    if groups == 1 and terms >= _INTEGER_PRODUCT_TERMS:
-        unit = torch.maximum(centred[0].amax(0), -centred[0].amin(0)).clamp_(min=1e-3) / _LIMIT
-        coarse = (centred[0] / unit).round_().to(torch.int8).numpy()
-        products = torch.from_numpy(kernels.gram(coarse)).float()
-        covariance = products.mul_(unit / count).mul_(unit[:, None])[None]
-    else:
-        covariance = centred.mT @ centred / count
+    covariance = torch.empty(groups, terms, terms)
+    for first in range(0, terms, _STRIPE_TERMS):  # it is symmetric, so about half the products suffice
+        stripe = slice(first, first + _STRIPE_TERMS)
+        covariance[:, first:, stripe] = products = centred[..., first:].mT @ centred[..., stripe] / count
+        covariance[:, stripe, first:] = products.mT
     variance = covariance.diagonal(dim1=1, dim2=2)
-    doubt = _SHRINK * terms / count
+    doubt = _SHRINK * (terms / count) ** 2
     variance += doubt * variance + _DAMPING * variance.mean(1, keepdim=True) + _ROUNDING_VARIANCE
     return covariance
 
@@ -101,7 +102,7 @@ def round_weights(
     """The integer weights, and what their rounding takes from each sum on average."""
     real = real_weights(layer, source, shifts)
     wide = shifts.weight_type == "int16"
-    weight = round_wide(real) if wide else np.rint(real).astype(np.int8)
+    weight = round_wide(real) if wide else np.rint(np.clip(real, -_LIMIT, _LIMIT)).astype(np.int8)
     lost = np.zeros(len(real))
     if patches is None:
         return weight, lost
@@ -131,18 +132,40 @@ def round_weights(
     return weight, lost
 
 
+def _filling_stretch(
+    layer: Layer, source: Tensor, shift: np.ndarray, peak: np.ndarray, patches: Patches
+) -> np.ndarray:
+    """A weight's step is the output's over a power of two, which leaves up to half of its range unused.
+
+    Stretching the output's scale to the next shift fills that range. It pays where weights are the noisier.
+    """
+    some = patches.fit[:: max(1, len(patches.fit) // _SPREAD_PATCHES)]
+    spread = _samples(some, source, layer.conv.groups, slice(None)).var(1, correction=0).sum(1).double()
+    noise = np.ldexp(_COHERENCE * np.repeat(spread.numpy(), len(shift) // len(spread)), -2 * shift)
+    stretch = 2.002 * peak / _LIMIT
+    return np.where((stretch > 1) & (stretch**2 * (1 + noise / 4) < 1 + noise), stretch, 1.0)
+
+
 def best_stretch(layer: Layer, source: Tensor, shifts: Shifts, patches: Patches | None) -> np.ndarray:
-    """Factors of at least one for a depthwise layer's output scales, each making its largest weight whole."""
-    real = real_weights(layer, source, shifts).reshape(len(shifts.shift), -1).astype(np.float64)
-    peak = np.abs(real).max(axis=1, keepdims=True)
-    whole = np.floor(peak + 1e-4) - np.arange(_STRETCHES)
-    stretch = np.where(whole >= 1, peak / np.maximum(whole, 1), 1.0)
-    if patches is None or real.shape[1] == 1:
-        return stretch[:, 0]
-    samples = _samples(patches.fit, source, len(real), slice(None))
+    """Factors of at least one for the output's scales, at which the weights round best."""
+    real = real_weights(layer, source, shifts).transpose(0, 2, 3, 1).reshape(len(shifts.shift), -1)
+    peak = np.maximum(real.max(axis=1), -real.min(axis=1)).astype(np.float64)
+    if patches is None or real.shape[1] == 1:  # a lone or repeated weight becomes a whole number
+        whole = np.floor(peak + 1e-4)
+        return np.where(whole >= 1, peak / np.maximum(whole, 1), 1.0)
+    filling = _filling_stretch(layer, source, shifts.shift, peak, patches)
+    if real.shape[1] > _SEARCHED_TERMS:
+        return filling
+
+    # A short filter's error varies much with its scale, so several are tried.
+    stretch = filling[:, None] * _STRETCHES
+    choices = real[:, None] * ((1 + (filling > 1))[:, None] / stretch)[..., None].astype(np.float32)
+    samples = _samples(patches.fit, source, layer.conv.groups, slice(None))
     covariance = _covariance(samples - samples.mean(1, keepdim=True))
-    choices = torch.tensor(real[:, :, None] / stretch[:, None], dtype=torch.float32)
-    errors = _compensated_errors(choices, covariance)
-    noise = np.ldexp(((covariance @ errors) * errors).sum(1).double().numpy(), -2 * shifts.shift[:, None])
-    best = ((noise + _ROUNDING_VARIANCE) * stretch**2).argmin(axis=1)
+    errors = _compensated_errors(
+        torch.from_numpy(choices).reshape(len(samples), -1, real.shape[1]).mT, covariance
+    )
+    noise = ((covariance @ errors) * errors).sum(1).double().numpy().reshape(stretch.shape)
+    noise = np.ldexp(noise, -2 * (shifts.shift + (filling > 1))[:, None])
+    best = ((_COHERENCE * noise + _ROUNDING_VARIANCE) * stretch**2).argmin(axis=1)
     return stretch[np.arange(len(best)), best]

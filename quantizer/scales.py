@@ -11,13 +11,13 @@ from qcompile.quantizer.float_graph import FloatGraph
 from qcompile.quantizer.int_graph import DType, Tensor
 from qcompile.quantizer.layers import MOVES, Layer, layers_of
 from qcompile.quantizer.ranges import Wishes
-from qcompile.quantizer.shifts import INT16_MAX, Shifts, at_least, choose_shifts, weight_peaks
+from qcompile.quantizer.shifts import INT16_MAX, Shifts, at_least, choose_shifts, octaves, weight_peaks
 from qcompile.quantizer.ties import Ties, readers_of
 
 _LEVELS = 255
-_WIDE_MARGIN = 2  # a 16-bit map can spare a bit to be safe from clipping
 _MANTISSAS = 32  # tried for each group of scales that are a power of two apart
 _MOST_WIDENING = 4  # what a shared map may lose so that it can be added to a far larger sum
+_MOST_HALVING = 16
 _SMALLEST_SCALE = 2.0**-100
 
 
@@ -70,7 +70,9 @@ def _levels_below_zero(ties: Ties, wishes: Wishes) -> np.ndarray:
         slots = np.flatnonzero(ties.zero == group)
         choices = np.arange(below[slots].min(), below[slots].max() + 1)
         noise = _covering(low[slots], high[slots], choices[:, None]) ** 2 @ wishes.importance[slots]
-        below[slots] = choices[noise.argmin()]
+        bulk = _covering(wishes.bulk[0][slots], wishes.bulk[1][slots], choices[:, None])
+        coarsening = np.maximum(1, (bulk / wishes.table_scale[slots]).max(axis=1))
+        below[slots] = choices[(noise * coarsening**2).argmin()]
     return below.astype(np.int64)
 
 
@@ -80,7 +82,7 @@ def _on_octaves(least: np.ndarray, group: np.ndarray, importance: np.ndarray) ->
     offsets = np.arange(_MANTISSAS) / _MANTISSAS
     noise = [np.bincount(group, importance * 4.0 ** (np.ceil(logs - x) + x)) for x in offsets]
     exponent = np.ceil(logs - offsets[np.argmin(noise, axis=0)][group]).astype(np.int64)
-    mantissa = np.zeros(group.max() + 1)
+    mantissa = np.zeros(group.max(initial=0) + 1)
     np.maximum.at(mantissa, group, np.ldexp(least, -exponent))
     return np.ldexp(mantissa[group], exponent)
 
@@ -92,12 +94,15 @@ def _first_types(ties: Ties, wishes: Wishes, dtypes: Mapping[str, DType]) -> tup
         lowest[slots] = np.iinfo(dtypes[name]).min
     wide = lowest < -INT16_MAX
     below = np.where(ties.centred | wide | ties.pixels, -lowest, _levels_below_zero(ties, wishes))
-    size = np.maximum(-wishes.low, wishes.high)
-    least = np.where(wide, size * _WIDE_MARGIN / INT16_MAX, _covering(wishes.low, wishes.high, below))
+    least = np.where(wide, wishes.wide / INT16_MAX, _covering(wishes.low, wishes.high, below))
     for slots in ties.slots.values():  # only a channel of zeros from `Channels`, or a constant one, has none
         empty = least[slots] == 0
         least[slots[empty]] = least[slots[~empty]].min() if not empty.all() else 1 / _LEVELS
     scale = _on_octaves(np.maximum(least, _SMALLEST_SCALE), ties.octave, wishes.importance)
+    # Halving keeps every tie. It spares a table that reads the slot, and may clip the range's far tail.
+    bulk = np.where(wide, scale, _covering(*wishes.bulk, below))
+    room = octaves(scale / np.maximum(bulk, scale / _MOST_HALVING))
+    scale = np.ldexp(scale, -np.clip(-octaves(wishes.table_scale / scale), 0, np.maximum(room, 0)))
     return np.where(ties.pixels, 1.0, scale), below + lowest
 
 
@@ -110,10 +115,11 @@ class _Solver:
         self._graph, self._ties, self._statistics, self._widths = graph, ties, statistics, widths
         self._dtypes = _dtypes(ties, wishes, widths)
         self._scale, self._zero = _first_types(ties, wishes, self._dtypes)
+        self._trim = wishes.trim
         self._widening = np.ones(ties.count)
         self._peaks = {layer.output: weight_peaks(layer) for layer in layers_of(graph)}
         moved = {node.output for node in graph.nodes if isinstance(node, MOVES)}
-        made = np.concatenate([slots for name, slots in ties.slots.items() if name not in moved])
+        made = [slot for name, slots in ties.slots.items() if name not in moved for slot in slots]
         self._untied = np.bincount(ties.octave[made], minlength=ties.count)[ties.octave] == 1
         self._readers = readers_of(graph)
 
@@ -124,13 +130,18 @@ class _Solver:
     def _choose(self, layer: Layer) -> Shifts:
         tensors = {name: self._tensor(name) for name in (*layer.inputs, layer.output)}
         total, wide = self._statistics.totals.get(layer.output), layer.output in self._widths.weights
-        return choose_shifts(layer, tensors, total, self._peaks[layer.output], wide)
+        return choose_shifts(layer, tensors, total, self._peaks[layer.output], wide, self._trim)
 
     def _tune(self, layer: Layer) -> None:
-        """Stretches a depthwise layer's free output scales a little, to where its few weights round best."""
+        """Stretches a layer's free output scales, to where its weights round best."""
         slots = self._ties.slots[layer.output]
         free = self._untied[slots].all()
-        if free and layer.depthwise and layer.finish is None and layer.output not in self._widths.weights:
+        if (
+            free
+            and (layer.depthwise or layer.learned)
+            and layer.finish is None
+            and layer.output not in self._widths.weights
+        ):
             shifts = self._choose(replace(layer, learned=True))
             patches = self._statistics.patches.get(layer.output)
             stretch = rounding.best_stretch(layer, self._tensor(layer.inputs[0]), shifts, patches)

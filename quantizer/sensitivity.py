@@ -11,12 +11,12 @@ from qcompile.quantizer import float_run, layer_run
 from qcompile.quantizer.calibration import Statistics
 from qcompile.quantizer.float_graph import FloatGraph
 from qcompile.quantizer.graph import ToArray, ToMap
-from qcompile.quantizer.int_graph import Conv, IntGraph
+from qcompile.quantizer.int_graph import TABLE_FRACTION_BITS, Conv, IntGraph, Table, Tensor
 from qcompile.quantizer.layer_run import Step
 from qcompile.quantizer.layers import MOVES, Layer
 from qcompile.quantizer.reference import dequantize, quantize_map
 from qcompile.quantizer.scales import Scales
-from qcompile.quantizer.shifts import per_filter
+from qcompile.quantizer.shifts import Shifts, per_filter
 from qcompile.quantizer.workers import in_parallel
 
 Source = tuple[str, str]  # ("map", its name) or ("weights", their layer's output)
@@ -43,6 +43,13 @@ def _weight_error(
     return replace(layer, conv=replace(layer.conv, weight=weight, bias=bias))
 
 
+def _table_values(table: Table, output: Tensor, shifts: Shifts, total: torch.Tensor) -> torch.Tensor:
+    """What the table makes of `total`. Its error counts as the weights', since wider ones refine it."""
+    x = shifts.centre + np.linspace(-32768, 32768, len(table.knots)) * shifts.step[0]
+    y = table.knots * np.ldexp(output.scale[0], TABLE_FRACTION_BITS - table.shift[0])
+    return torch.from_numpy(np.interp(total.detach().numpy(), x, y)).float()
+
+
 def _gradients(
     graph: FloatGraph, statistics: Statistics, batch: Mapping[str, np.ndarray], seed: int
 ) -> list[Step]:
@@ -59,10 +66,11 @@ def _gradients(
             step.output.requires_grad_()
         if step.node.output in graph.maps and not isinstance(step.node, MOVES):
             for x in (step.output, step.total):
-                if x is not None:
+                if x is not None and x.requires_grad:
                     x.retain_grad()
             steps.append(step)
-    projection.backward()
+    if projection.requires_grad:  # a comparison stops gradients
+        projection.backward()
     return steps
 
 
@@ -90,8 +98,11 @@ def error_shares(
                 error = float_run.run_node(graph, conv, {conv.inputs[0]: step.inputs[0].detach()})
                 unclipped = (output > step.node.low) & (output < step.node.high)
                 through = step.total.grad if step.total is not None else gradient * unclipped
-                assert through is not None
-                shares["weights", name] = _effect(through, error)
+                shares["weights", name] = 0.0 if through is None else _effect(through, error)
+                if isinstance(finish := convs[name].finish, Table) and step.total is not None:
+                    error = _table_values(finish, tensor, scales.shifts[name], step.total)
+                    error = error.clamp(step.node.low, step.node.high) - output
+                    shares["weights", name] += _effect(gradient, error)
         return shares
 
     data = statistics.held_out.subset(range(min(len(statistics.held_out), _FRAMES)))

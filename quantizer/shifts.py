@@ -22,6 +22,8 @@ WEIGHT_LIMITS = {"int8": 127, "int16": 127 * 256 + 127}
 INT16_MAX = 32767
 
 _TOTAL_MARGIN = 1.5  # room for a finish's 16-bit input to pass what calibration saw
+_TABLE_STRETCHES = np.geomspace(1, 1.5, 16)  # one of them may put knots on the function's corners
+_CROWD = 32  # filters, among which one can be called an outlier
 _USEFUL_SHIFT = 15  # finer weights change no 8-bit result, and sums this small are exact in float32
 _EXACT_STEPS = 0.02  # made-up weights count as exact if rounding them moves no result by more than this
 _SLACK = 1e-6  # in octaves: scales that were made a power of two apart still are after float32 rounding
@@ -93,9 +95,12 @@ def _table_input(
     layer: Layer, tensors: Mapping[str, Tensor], total: Range, finest: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The step and centre of the table's input. Zero, where functions often have a corner, is a knot."""
-    low, high = _TOTAL_MARGIN * min(total.low.min(), 0), _TOTAL_MARGIN * max(total.high.max(), 0)
-    low, high = tables.busy_part(layer, low, high, tensors[layer.output].scale.min() / 4)
-    step = np.full(len(finest), max((high - low) / (2 * (INT16_MAX - tables.SEGMENT_STEPS)), finest.max()))
+    low, high = min(total.low.min(), 0), max(total.high.max(), 0)
+    room = (_TOTAL_MARGIN - 1) * (high - low) / 2
+    low, high = tables.busy_part(layer, low - room, high + room, tensors[layer.output].scale.min() / 4)
+    steps = max((high - low) / (2 * (INT16_MAX - tables.SEGMENT_STEPS)), finest.max()) * _TABLE_STRETCHES
+    errors = tables.interpolation_errors(layer, low, high, steps * tables.SEGMENT_STEPS)
+    step = np.full(len(finest), steps[errors.argmin()])
     if layer.adds:
         operand = tensors[layer.inputs[1]].scale[0]
         step = np.ldexp(operand, -octaves(operand / step))
@@ -139,11 +144,22 @@ def _shifts(
 
 
 def choose_shifts(
-    layer: Layer, tensors: Mapping[str, Tensor], total: Range | None, peaks: np.ndarray, wide: bool
+    layer: Layer,
+    tensors: Mapping[str, Tensor],
+    total: Range | None,
+    peaks: np.ndarray,
+    wide: bool,
+    trim: bool,
 ) -> Shifts:
-    """`peaks` are the layer's `weight_peaks`, and `wide` asks for 16-bit weights."""
+    """`peaks` are the layer's `weight_peaks`, and `wide` asks for 16-bit weights.
+
+    With `trim`, one filter that would coarsen the table for all the others has its largest weights clipped.
+    """
     source = tensors[layer.inputs[0]]
     peak = (peaks * per_filter(layer, source.scale)).max(axis=1)
+    if trim and not wide and layer.learned and isinstance(layer.finish, Pointwise) and len(peak) >= _CROWD:
+        second, first = np.sort(peak)[-2:]
+        peak = np.minimum(peak, first / 2) if first > 2 * second else peak
     shifts = _shifts(layer, tensors, total, peak, "int16" if wide and layer.learned else "int8")
     if layer.learned:
         return shifts

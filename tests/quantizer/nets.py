@@ -1,14 +1,11 @@
-"""Hand-made and random float graphs, and the checks that every quantized one must pass."""
+"""Hand-made and random float graphs, and how far their quantized forms are from them."""
 
 import numpy as np
-import onnxruntime
 import torch
 
 from qcompile.quantizer import float_graph as fg
 from qcompile.quantizer import float_run
 from qcompile.quantizer.data import open_dataset
-from qcompile.quantizer.data.pixels import to_source
-from qcompile.quantizer.export import to_onnx
 from qcompile.quantizer.graph import Channels, DepthToSpace, Input, MaxPool, Pixels, ToArray, ToMap, Window
 from qcompile.quantizer.quantize import QuantizeOptions, quantize
 from qcompile.quantizer.reference import Reference
@@ -153,20 +150,6 @@ def samples(graph, frames, seed=0):
 def quantized(graph, calibration=None, **options):
     data = open_dataset(calibration or samples(graph, 64), graph.inputs, labels=False)
     return quantize(graph, data, QuantizeOptions(**options))
-
-
-def run_onnx(graph, inputs):
-    """The exported model under stock onnxruntime, one frame at a time."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(to_onnx(graph).SerializeToString(), options)
-    fed = {x.name: to_source(inputs[x.name], x) if x.pixels else inputs[x.name] for x in graph.inputs}
-    frames = [
-        session.run(None, {x.name: fed[x.name][i].reshape(x.source_shape) for x in graph.inputs})
-        for i in range(len(inputs[graph.inputs[0].name]))
-    ]
-    return {name: np.stack([frame[i] for frame in frames]) for i, name in enumerate(graph.outputs)}
 
 
 def worst_error(graph, integer, inputs=None):
