@@ -110,12 +110,12 @@ def as_float32(name: str, model: nn.Module) -> nn.Module:
 def _input_names(model: nn.Module, count: int) -> list[str]:
     if count == 1:
         return ["input"]
-    if not isinstance(model, torch.jit.ScriptModule):
+    if isinstance(model, torch.jit.ScriptModule):
+        names = [argument.name for argument in model.forward.schema.arguments[1:]]  # type: ignore[attr-defined]
+    else:
         parameters = inspect.signature(model.forward).parameters.values()
         names = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
-        if len(names) >= count:
-            return names[:count]
-    return [f"input{number}" for number in range(count)]
+    return names[:count] if len(names) >= count else [f"input{number}" for number in range(count)]
 
 
 def _with_users_names(model: onnx.ModelProto, output_names: Sequence[str]) -> None:

@@ -429,6 +429,20 @@ def test_a_signal_model_given_with_a_larger_batch_is_compiled_for_one_frame(as_o
     assert_matches(imported, model)
 
 
+class Fusion(nn.Module):
+    def forward(self, left, right):
+        return left * right
+
+
+def test_inputs_have_the_names_of_the_arguments(tmp_path):
+    torch.jit.script(Fusion()).save(tmp_path / "net.pt")
+    for source in (Fusion(), tmp_path / "net.pt"):
+        assert [entry.name for entry in load(source, input_shapes=(SHAPE, SHAPE)).graph.inputs] == [
+            "left",
+            "right",
+        ]
+
+
 def test_one_tensor_may_be_returned_twice_and_an_input_as_it_came():
     model = Call(lambda x, conv: (y := conv(x), y, x), nn.Conv2d(3, 4, 1))
     assert_matches(load(model), model)
