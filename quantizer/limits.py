@@ -51,7 +51,7 @@ KNOWN_OPERATOR = _limit("any", "The operator must be a listed one.", f"Replace t
 EXPORTABLE = _limit(
     "PyTorch functions",
     "A PyTorch function must have an ONNX form.",
-    "Replace it. In place of TorchScript, give the state_dict with --arch: more functions are covered.",
+    "Replace it, or export the model yourself with torch.onnx.export and give the ONNX file.",
 )
 WELL_FORMED = _limit(
     "any",
@@ -231,7 +231,7 @@ def describe(node: Node) -> str:
     return type(node).__name__
 
 
-def _reason(node: Node, feeds_overlay: bool) -> str:
+def reason(node: Node, feeds_overlay: bool) -> str:
     if isinstance(node, Host):
         return "the overlay has no unit for it" if feeds_overlay else "post-processing, kept in float"
     return {ToArray: "integers to floats", ToMap: "floats to integers"}.get(type(node), "")
@@ -249,7 +249,7 @@ def placement(graph: FloatGraph) -> list[Placement]:
             describe(node),
             "arm" if isinstance(node, Host | ToArray | ToMap) else "overlay",
             graph.maps[node.output] if node.output in graph.maps else graph.arrays[node.output],
-            _reason(node, node.output in before_overlay),
+            reason(node, node.output in before_overlay),
         )
         for node in graph.nodes
     ]

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Pixels
@@ -92,7 +93,8 @@ def computes_the_same(model: nn.Module, known: nn.Module, defaults: Defaults) ->
     example = torch.randn(defaults.input_shapes[0], generator=torch.Generator().manual_seed(0))
     try:
         with torch.no_grad(), evaluating(model):
-            return torch.allclose(model(example), known.eval()(example), rtol=1e-3, atol=1e-4)
+            first, second = (tree_leaves(each(example))[0] for each in (model, known.eval()))
+            return torch.allclose(first, second, rtol=1e-3, atol=1e-4)
     except (RuntimeError, TypeError, AssertionError):
         return False
 

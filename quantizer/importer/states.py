@@ -55,5 +55,5 @@ def classifier_of(state: State) -> torch.Tensor | None:
     keys = [
         key for key in state if re.fullmatch(r"(fc|classifier|heads?|last_linear|classif)\b.*weight", key)
     ]
-    keys = [key for key in keys if state[key].dim() > 1]
+    keys = [key for key in keys if state[key].dim() > 1 and ".scale." not in key]  # not LR-ASPP's gate
     return state[max(keys, key=lambda key: re.sub(r"\d+", lambda m: m[0].zfill(4), key))] if keys else None

@@ -1,7 +1,7 @@
 """Turns a PyTorch module into ONNX, so that there is one importer.
 
-This uses PyTorch's TorchScript exporter. It is several times faster than the `torch.export` one, takes
-TorchScript as it is, and names each node after its module.
+This uses PyTorch's TorchScript exporter. It is several times faster than the `torch.export` one, and
+names each node after its module.
 """
 
 import copy
@@ -26,6 +26,7 @@ from qcompile.quantizer.importer import files, respelling
 from qcompile.quantizer.importer.inputs import check_shape, spelled
 from qcompile.quantizer.importer.onnx_file import from_proto
 from qcompile.quantizer.importer.options import Defaults, ImportOptions
+from qcompile.quantizer.importer.replay import Replay
 from qcompile.quantizer.importer.source import OnnxModel, preprocess, random_frames
 
 Shapes = Sequence[tuple[int, ...]]
@@ -48,26 +49,35 @@ def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]
             yield from _named_tensors(value, f"{name}.{number}" if name else f"output{number}")
 
 
+@contextmanager
+def _blaming_the_shape(name: str, shapes: Shapes) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the model's own code may raise anything
+        raise UserError(
+            f"{name} fails on the input shape {' and '.join(map(spelled, shapes))}: {_summary(error)}\nCheck "
+            "--input-shape: there is one for each input, and it starts with the batch, as in 1,3,224,224."
+        ) from error
+
+
 class _Flat(nn.Module):
     """Calls a model with tensors alone, so that its other arguments keep their defaults; returns a tuple."""
 
     def __init__(self, name: str, model: nn.Module, shapes: Shapes) -> None:
         super().__init__()
-        self.add_module(_HOLDER, model)
-        self.name, self.shapes = name, shapes
+        self.name, self.input_names = name, _input_names(model, len(shapes))
+        generator = torch.Generator().manual_seed(0)
+        self.examples = tuple(torch.rand(shape, generator=generator) for shape in shapes)
+        with _blaming_the_shape(name, shapes):
+            is_script = isinstance(model, torch.jit.ScriptModule)
+            self.add_module(_HOLDER, Replay(model, self.examples) if is_script else model)
+        self.shapes = shapes
         self.output_names: list[str] = []
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         torch._C._jit_set_onnx_log_enabled(False)  # the exporter turns it on, and prints a graph that fails
-        try:
-            with respelling.for_export():
-                outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
-        except Exception as error:  # the model's own code may raise anything
-            raise UserError(
-                f"{self.name} fails on the input shape {' and '.join(map(spelled, self.shapes))}: "
-                f"{_summary(error)}\nCheck --input-shape. It starts with the batch size, as in 1,3,224,224, "
-                "and is given once for each input."
-            ) from error
+        with _blaming_the_shape(self.name, self.shapes), respelling.for_export():
+            outputs = dict(_named_tensors(self.get_submodule(_HOLDER)(*inputs), ""))
         if not outputs:
             raise UserError(f"{self.name} returns no tensor")
         self.output_names = list(outputs)
@@ -144,21 +154,17 @@ def _summary(error: Exception) -> str:
 
 
 def _export(flat: _Flat, operators: Any) -> onnx.ModelProto:
-    generator = torch.Generator().manual_seed(0)
-    examples = tuple(torch.rand(shape, generator=generator) for shape in flat.shapes)
-    model = flat.get_submodule(_HOLDER)
-    is_script = isinstance(model, torch.jit.ScriptModule)
     file = io.BytesIO()
     torch.onnx.export(
-        torch.jit.trace(flat, examples, check_trace=False) if is_script else flat,
-        examples,
+        flat,
+        flat.examples,
         file,  # type: ignore[arg-type]
         dynamo=False,
         opset_version=OPSET,
-        input_names=_input_names(model, len(examples)),
+        input_names=flat.input_names,
         training=torch.onnx.TrainingMode.PRESERVE,
         do_constant_folding=False,  # it would fold BatchNorm, and lose its statistics
-        export_params=is_script,  # otherwise they are taken from the module, which saves three copies
+        export_params=False,  # they are taken from the module, which saves three copies
         keep_initializers_as_inputs=True,
         operator_export_type=operators,
     )
@@ -180,8 +186,9 @@ def example_shapes(name: str, options: ImportOptions, defaults: Defaults) -> Sha
 
 
 def to_onnx(name: str, model: nn.Module, shapes: Shapes) -> OnnxModel:
-    flat, modes = _Flat(name, model, shapes), torch.onnx.OperatorExportTypes
-    with evaluating(flat), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    modes = torch.onnx.OperatorExportTypes
+    with evaluating(model), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        flat = _Flat(name, model, shapes)
         try:
             proto = _export(flat, modes.ONNX_FALLTHROUGH)  # which keeps what fails, so that all can be listed
             if any(node.op_type == "PythonOp" for node in proto.graph.node):
@@ -192,7 +199,6 @@ def to_onnx(name: str, model: nn.Module, shapes: Shapes) -> OnnxModel:
             raise UserError(f"PyTorch cannot convert {name}: {_summary(error)}\n{_EXPORT_IT}") from error
     _with_users_names(proto, flat.output_names)
     wanted = {value.name for value in proto.graph.input}
-    wanted -= {tensor.name for tensor in proto.graph.initializer}
     return from_proto(
         proto, {key: x.numpy().copy() for key, x in model.state_dict().items() if key in wanted}
     )

@@ -86,7 +86,7 @@ def _compiled(path: Path, with_code: bool) -> None:
     from qcompile.compiler.disassemble import disassemble, memory_map
     from qcompile.compiler.program import Segment
     from qcompile.model import CompiledModel
-    from qcompile.quantizer.limits import _reason, describe
+    from qcompile.quantizer.limits import reason, describe
     from qcompile.report.wording import describe_input
 
     model = CompiledModel(path)
@@ -112,7 +112,7 @@ def _compiled(path: Path, with_code: bool) -> None:
                 "",
             )
             if isinstance(step, Segment)
-            else (f"{step.name}: {describe(step)}", "ARM", _reason(step, number < last_segment))
+            else (f"{step.name}: {describe(step)}", "ARM", reason(step, number < last_segment))
             for number, step in enumerate(program.steps)
         ),
         left=3,

@@ -241,6 +241,13 @@ def test_a_torchvision_architecture_is_recognised_at_any_class_count(name, class
     assert "--mean" in refusal(tmp_path / "tuned.pth", input_shapes=((1, 3, 32, 32),), mean=None, std=None)
 
 
+def test_a_segmenter_is_recognised():
+    model = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=2)
+    found, defaults = torchvision_models.recognise(model.state_dict())
+    assert "lraspp" in defaults.notes[0]
+    assert found.classifier.low_classifier.out_channels == 2
+
+
 def test_the_original_class_count_brings_preprocessing_and_class_names(tmp_path):
     torch.save(small_torchvision("squeezenet1_1").state_dict(), tmp_path / "net.pt")
     imported = load_model(tmp_path / "net.pt")
@@ -426,6 +433,29 @@ def test_a_signal_model_given_with_a_larger_batch_is_compiled_for_one_frame(as_o
         tmp_path / "net.onnx" if as_onnx else model, ImportOptions(input_shapes=((8, 2, 20),))
     )
     assert imported.graph.inputs[0].source_shape == (1, 2, 20)
+    assert_matches(imported, model)
+
+
+class Pyramid(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Sequential(nn.Conv2d(n, 3, 1), nn.BatchNorm2d(3)) for n in (3, 6))
+
+    def forward(self, x) -> dict[str, torch.Tensor]:
+        features = [x]
+        for layer in self.layers:
+            features.append(layer(torch.cat(features, 1)))
+        last = features[-1].clone()
+        last[:, :2] = last[:, :2].sigmoid()
+        return {"pooled": nn.functional.adaptive_avg_pool2d(features[1], 3), "last": last}
+
+
+def test_a_script_may_use_lists_and_dicts_and_assign_to_slices(tmp_path):
+    model = randomised(Pyramid())
+    torch.jit.script(model).save(tmp_path / "net.pt")
+    imported = load(tmp_path / "net.pt")
+    assert imported.graph.outputs == ("pooled", "last")
+    assert "layers.1.0" in [node.name for node in imported.graph.nodes]
     assert_matches(imported, model)
 
 
