@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from qcompile import card_boot, card_inputs
 from qcompile.compiler import bundle
 from qcompile.compiler.program import Program
 from qcompile.compiler.targets import Board, find_board
-from qcompile.folder import MANIFEST, check_file, check_folder, replacing_file, replacing_folder
+from qcompile.folder import check_file, check_folder, replacing_file, replacing_folder
 from qcompile.quantizer.errors import UserError
 from qcompile.sim.card import files
 from qcompile.sim.card import image as fat
@@ -26,7 +26,8 @@ PathLike = str | os.PathLike[str]
 FIRMWARE = "firmware.elf"
 MAX_MODELS = 32  # as firmware/app/app.h has it
 
-_FIRMWARE_DDR_BYTES = 4 << 20
+_KIND = "a card's files"
+_FIRMWARE_DDR_BYTES = 5 << 20
 _ARM_DEVICE_DDR_BYTES = 17 << 20
 _SPARE_IMAGE_BYTES = 16 << 20
 
@@ -77,8 +78,10 @@ def make_card(
     }
     spare_bytes = _SPARE_IMAGE_BYTES + sum(feed.result_bytes for feed in feeds)
 
-    with _unpacked(Path(image), spare_bytes) if image else _existing(Path(to or "")) as card:
-        with replacing_folder(card) as staged:
+    with _unpacked(Path(image), spare_bytes, progress) if image else nullcontext(Path(to or "")) as card:
+        check_folder(card, kind=_KIND)
+        card_boot.disown_if_replaced(card)
+        with replacing_folder(card, _KIND) as staged:
             card_inputs.check_room(feeds, staged)
             shutil.copyfile(build_firmware(chosen, progress), staged / FIRMWARE)
             notes += card_boot.provide(kit, chosen, arm_only, staged / FIRMWARE, card)
@@ -143,16 +146,7 @@ def _merged(settings: Mapping[str, object], earlier: Path) -> str:
 
 
 @contextmanager
-def _existing(folder: Path) -> Iterator[Path]:
-    check_folder(folder)
-    is_card = (folder / FIRMWARE).exists() or (folder / files.SETTINGS).exists()
-    if (folder / MANIFEST).exists() and not is_card:
-        raise UserError(f"{folder} holds the output of another qcompile command: choose another folder")
-    yield folder
-
-
-@contextmanager
-def _unpacked(image: Path, spare_bytes: int) -> Iterator[Path]:
+def _unpacked(image: Path, spare_bytes: int, progress: Progress | None) -> Iterator[Path]:
     """Yields a folder with the files of the image, if there is one yet, and then makes it of them anew."""
     check_file(image)
     if image.exists() and not fat.is_ours(image):
@@ -161,4 +155,6 @@ def _unpacked(image: Path, spare_bytes: int) -> Iterator[Path]:
         if image.exists():
             fat.copy_out(image, Path(work))
         yield Path(work)
+        if progress:
+            progress("Making the image", 0, 1)
         fat.make_image(staged, Path(work), spare_bytes)

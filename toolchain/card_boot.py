@@ -1,6 +1,7 @@
 """A card's BOOT.BIN: the FSBL, the bitstream and the firmware, packed by bootgen."""
 
 import filecmp
+import hashlib
 import json
 import re
 import shutil
@@ -119,6 +120,18 @@ def _pack(kit: Kit, board: Board, firmware: Path, output: Path) -> None:
         shutil.copyfile(Path(work, output.name), output)
 
 
+def _manifest(card: Path) -> dict[str, str]:
+    return json.loads((card / MANIFEST).read_bytes()) if (card / MANIFEST).is_file() else {}
+
+
+def disown_if_replaced(card: Path) -> None:
+    """A BOOT.BIN that the user has put in the place of ours is theirs."""
+    manifest, path = _manifest(card), card / BOOT_IMAGE
+    digest = manifest.pop(BOOT_IMAGE, None)
+    if digest and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() != digest:
+        (card / MANIFEST).write_text(json.dumps(manifest, indent=1))
+
+
 def provide(kit: Kit, board: Board, arm_only: bool, firmware: Path, card: Path) -> list[str]:
     """Puts BOOT.BIN beside `firmware`: a new one, or the one made for `card` before. Returns any notes."""
     output, earlier = firmware.with_name(BOOT_IMAGE), card / BOOT_IMAGE
@@ -131,7 +144,7 @@ def provide(kit: Kit, board: Board, arm_only: bool, firmware: Path, card: Path) 
     )
     if not earlier.is_file():
         return [f"The card has no {BOOT_IMAGE}, so a board cannot start from it yet: {remedy}"]
-    if not (card / MANIFEST).is_file() or BOOT_IMAGE not in json.loads((card / MANIFEST).read_bytes()):
+    if BOOT_IMAGE not in _manifest(card):
         return [
             f"The card's {BOOT_IMAGE} is not from qcompile, and is kept. To replace it, move it, {remedy}"
         ]

@@ -80,9 +80,9 @@ def library_test():
 
 
 @cache
-def fuzzer():
+def fuzzer(edit=None):
     parsers = [path for path in LIBRARY + APP if path.name.startswith("fat_") or path.parent.name == "lib"]
-    return program([*parsers, HERE / "fuzz.c"])
+    return program([*parsers, HERE / "fuzz.c"], edit=edit)
 
 
 def execute(path, *arguments, seconds=300, **settings):

@@ -42,6 +42,16 @@ def test_file_systems(tmp_path, megabytes, fat_bits):
     fuzz("fat", 10_000, fragment(card, megabytes << 20, fat_bits))
 
 
+def test_the_fuzzer_finds_a_missing_check(tmp_path):
+    model = bundle.write(arm_models.operators().program, tmp_path)
+    careless = fuzzer(("model.c", "array->offset + elements * sizeof(float) <= room", "room"))
+    assert "Sanitizer" in execute(careless, "model", 1, 2000, *model).stderr
+    careless = fuzzer(("fat_volume.c", "sectors > room ||", "(room && 0) ||"))
+    assert (
+        "left the partition" in execute(careless, "fat", 1, 10_000, Card(tmp_path).write(16 << 20, 16)).stderr
+    )
+
+
 def test_input_files(tmp_path):
     card, rng = Card(tmp_path, classifier(frames=1)), np.random.default_rng(RATIO)
     good = (card.folder / "first/00000.qci").read_bytes()

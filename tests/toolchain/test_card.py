@@ -210,6 +210,16 @@ def test_filling_again_replaces_only_the_models_and_inputs(tmp_path, kit):
         assert "firmware of another board" in note
 
 
+def test_a_boot_bin_that_the_user_swapped_in_is_theirs(tmp_path, kit):
+    card = tmp_path / "card"
+    make_card([small(tmp_path)], to=card, **kit)
+    (card / "BOOT.BIN").write_text("mine")
+    assert "is not from qcompile" in make_card([small(tmp_path)], to=card).notes[-1]
+    with pytest.raises(UserError, match="was not written by qcompile"):
+        make_card([small(tmp_path)], to=card, **kit)
+    assert (card / "BOOT.BIN").read_text() == "mine"
+
+
 def test_an_image_keeps_what_was_added_to_it(tmp_path):
     card = tmp_path / "card.img"
     make_card([small(tmp_path)], image=card)
@@ -233,7 +243,7 @@ def test_nothing_of_the_users_is_written_over(cli, compiled, tmp_path, kit):
         (["--image", tmp_path / "disk.img"], "not a card image that qcompile made"),
         (["--image", tmp_path / "device"], "not a plain file"),
         (["--to", tmp_path / "device"], "not a folder"),
-        (["--to", compiled], "output of another qcompile command"),
+        (["--to", compiled], "choose another folder"),
         (["--to", tmp_path / "new", "--input", tmp_path / "disk.img"], "disk.img"),
     ):
         refused = cli("sd", compiled, *words)
