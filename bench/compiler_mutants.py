@@ -18,11 +18,14 @@ from bench.mutation import Mutant, parse_arguments, try_all
 ROOT = Path(__file__).parents[1]
 STAGES = (
     *("rewrites", "lowering", "first_layer", "packing", "ddr", "buffers", "convolutions", "transfers"),
-    *("weight_queue", "operations", "scheduling", "encoding"),
+    *("weight_queue", "operations", "scheduling", "encoding", "resampling"),
 )
 TESTS = [
     f"{ROOT}/tests/differential/test_random_graphs.py::test_on_the_emulator",
-    *(f"{ROOT}/tests/compiler/test_{name}.py" for name in ("lowering", "planning", "operations", "encoding")),
+    *(
+        f"{ROOT}/tests/compiler/test_{name}.py"
+        for name in ("lowering", "planning", "operations", "resampling")
+    ),
 ]
 SWAPS = {
     **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.FloorDiv: ast.Mult, ast.LShift: ast.RShift},
