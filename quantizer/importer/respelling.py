@@ -56,15 +56,14 @@ def _adaptive_maximum(x: Tensor, axis: int, count: int) -> Tensor:
 
 def _adaptive_pool(along_axis: Callable, rank: int, pool: Callable, x: Tensor, *args: Any, **kw: Any) -> Any:
     """ONNX has no adaptive pooling, and the exporter covers only sizes that divide."""
-    pooled = pool(x, *args, **kw)
-    if not isinstance(pooled, Tensor) or x.dim() != rank + 2:
-        return pooled
-    sizes, counts = _sizes(x)[2:], _sizes(pooled)[2:]
-    if sizes != counts and not any(size % count for size, count in zip(sizes, counts, strict=True)):
+    result = pool(x, *args, **kw)
+    pooled, *positions = [result] if isinstance(result, Tensor) else result
+    sizes, counts = _sizes(x)[-rank:], _sizes(pooled)[-rank:]
+    if x.dim() != rank + 2 or (sizes != counts and not np.mod(sizes, counts).any()):
         return pool(x, counts)
     for axis, (size, count) in enumerate(zip(sizes, counts, strict=True), start=2):
         x = x if size == count else along_axis(x, axis, count)
-    return x
+    return (x, *positions) if positions else x
 
 
 def _average_pool(pool: Callable, x: Tensor, *args: Any, divisor_override: Any = None, **kw: Any) -> Tensor:

@@ -10,6 +10,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -35,6 +36,7 @@ OPSET = 20
 _HOLDER = "qcompile_model"
 _EXPORT_IT = "Change the model, or export it yourself with torch.onnx.export and give the ONNX file."
 _TOLERANCE = 0.005  # of an output's largest value
+_NUDGE = 1e-4  # of an input: far more than float32 rounds by
 _DIFFERING_SHARE = 0.05  # of its values: rounding may flip a few comparisons
 
 
@@ -213,14 +215,29 @@ def check_faithful(name: str, model: nn.Module, shapes: Shapes, graph: FloatGrap
         torch.from_numpy(preprocess(entry, frames[entry.name])[0]).expand(shape).contiguous()
         for entry, shape in zip(graph.inputs, shapes, strict=True)
     ]
-    with evaluating(model), torch.no_grad(), respelling.without_dropout():
-        results = [x.float().numpy() for _, x in _named_tensors(model(*inputs), "")]
-    for (output, actual), expected in zip(float_run.run(graph, frames).items(), results, strict=True):
-        first = expected.ravel()[: actual.size]  # of a batch, the first frame
-        error = np.abs(actual.ravel() - first) if expected.size % actual.size == 0 else np.inf
-        if np.mean(error > _TOLERANCE * np.abs(expected).max() + 1e-6) > _DIFFERING_SHARE:
+
+    @cache
+    def results(nudge: float) -> list[np.ndarray]:
+        generator = torch.Generator().manual_seed(0)
+        nudged = [x * (1 + nudge * torch.randn(x.shape, generator=generator)) for x in inputs]
+        with evaluating(model), torch.no_grad(), respelling.without_dropout():
+            return [x.float().numpy().ravel() for _, x in _named_tensors(model(*nudged), "")]
+
+    def differs(number: int, actual: np.ndarray) -> bool:
+        expected = results(0)[number]
+        if expected.size % actual.size:
+            return True
+        error = np.abs(actual.ravel() - expected[: actual.size])  # of a batch, the first frame
+        error -= _TOLERANCE * np.abs(expected).max() + 1e-6
+        if not np.mean(error > 0) > _DIFFERING_SHARE:
+            return False
+        # Some networks, untrained ones above all, amplify mere rounding this much.
+        sensitivity = np.abs(results(_NUDGE)[number] - expected).max()
+        return bool(np.mean(error > 10 * sensitivity) > _DIFFERING_SHARE)
+
+    for number, (output, actual) in enumerate(float_run.run(graph, frames).items()):
+        if differs(number, actual):
             raise UserError(
                 f"tracing {name} gives a model whose {output!r} differs from PyTorch's. Its forward() must "
-                "not branch on the input's values, keep state or draw random numbers, or compute outside "
-                f"PyTorch. {_EXPORT_IT}"
+                f"not branch on the input's values, or compute outside PyTorch. {_EXPORT_IT}"
             )

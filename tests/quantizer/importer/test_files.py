@@ -225,6 +225,11 @@ def test_a_model_that_tracing_would_change_is_refused(forward):
     assert "differs from PyTorch's" in refusal(nn.Sequential(Call(forward), nn.Conv2d(3, 4, 1)))
 
 
+def test_a_model_that_amplifies_rounding_is_not_taken_for_one_that_tracing_changed():
+    model = randomised(nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), Call(lambda x: (x * 1e6).sin())))
+    assert load(model).graph.arrays["output"] == (1, 4, 6, 8)
+
+
 @cache
 def small_torchvision(name, classes=1000):
     return randomised(torchvision.models.get_model(name, num_classes=classes))
