@@ -9,7 +9,7 @@ from typing import Any
 from qcompile.compiler.isa import BANK_BITS, INDEX_BITS, INSTRUCTIONS, Instruction
 
 OPCODE_BITS = 8
-_BY_OPCODE = {kind.OPCODE: kind for kind in INSTRUCTIONS}
+_BY_OPCODE: dict[int, Any] = {kind.OPCODE: kind for kind in INSTRUCTIONS}
 
 
 class EncodingError(ValueError):
@@ -62,7 +62,7 @@ def layout(record: Any) -> tuple[Field, ...]:
 
 def encode(instruction: Instruction, lanes: int) -> bytes:
     bits = instruction.OPCODE
-    for field in layout(type(instruction)):
+    for field in layout(_BY_OPCODE[instruction.OPCODE]):
         bits |= field.pack(int(getattr(instruction, field.name)), lanes) << field.lsb
     return bits.to_bytes(instruction.BYTES, "little")
 

@@ -376,7 +376,7 @@ def _nms(s: Any, corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return table
 
 
-OPERATORS: dict[str, Callable] = {
+OPERATORS: dict[str, Any] = {
     "copy": _copy,
     "concat": lambda s, *parts: np.hstack([part.reshape(s.outer, -1) for part in parts]),
     "unary": lambda s, x: UNARY[s.op](x),
