@@ -77,6 +77,7 @@ def prepare_model(name: str, folder: Path) -> None:
 
 
 def run_qcompile(folder: Path) -> Classifier:
+    from qcompile.quantizer import storage
     from qcompile.quantizer.data import open_dataset
     from qcompile.quantizer.importer import ImportOptions, load_model
     from qcompile.quantizer.quantize import quantize
@@ -84,8 +85,9 @@ def run_qcompile(folder: Path) -> Classifier:
 
     graph = load_model(folder / "model.onnx", ImportOptions(mean=MEAN, std=STD)).graph
     quantized = quantize(graph, open_dataset(folder.parent / "calib.npy", graph.inputs)).graph
+    storage.save(quantized, folder / "qcompile.safetensors")
     reference = Reference(quantized)
-    return lambda pixels: reference.run({graph.inputs[0].name: pixels})[graph.outputs[0]]
+    return lambda pixels: reference.run({graph.inputs[0].name: pixels})[graph.outputs[0]][:, 0]
 
 
 def cpu_seconds() -> float:
@@ -117,7 +119,7 @@ def table_row(tool: str, folder: Path) -> str:
     kl = (np.exp(exact) * (exact - rough)).sum(axis=1).mean()
     change = 100 * (np.mean(rough.argmax(axis=1) == labels) - np.mean(exact.argmax(axis=1) == labels))
     costs = " | ".join(f"{x:.1f}" for x in json.loads((folder / f"{tool}.json").read_text()).values())
-    return f"| {folder.name} | {tool} | {kl:.4f} | {change:+.2f} | {costs} |"
+    return f"| {folder.name} | {tool} | {kl:.3g} | {change:+.2f} | {costs} |"
 
 
 def compare(arguments: argparse.Namespace, work: Path) -> None:

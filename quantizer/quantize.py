@@ -30,8 +30,7 @@ from qcompile.quantizer.workers import Progress
 
 DEFAULT_BUDGET = 0.001
 
-_OWN_DATA = Headroom(margin=1.02, pull=0.5, floor=0.25)
-_BUILT_IN_DATA = Headroom(margin=1.3, pull=0.5, floor=0.5)  # the user's images will excite other channels
+_BUILT_IN_WORTH = 20  # frames: the user's images will excite channels that the built-in photos do not
 _WORTH_TRIMMING = 0.8  # few frames show little of what clipping costs, so it must win clearly
 _NAMED_LAYERS = 6
 
@@ -187,7 +186,8 @@ def quantize(
             "accuracy, give --calib a few hundred of your own."
         )
 
-    builder = _Builder(fused, statistics, _BUILT_IN_DATA if data is None else _OWN_DATA, progress)
+    headroom = Headroom.after(_BUILT_IN_WORTH if data is None else len(data))
+    builder = _Builder(fused, statistics, headroom, progress)
     if data is not None and not builder.attempt(widths).error.small:
         builder.try_trimming(widths)
     first = final = builder.attempt(widths)

@@ -17,6 +17,8 @@ _TINY = 1e-30
 # A 16-bit map has bits to spare. A logit whose class calibration never saw needs the room of those it did.
 _WIDE_MARGIN = 3
 _WIDE_PULL = 8
+_PULL = 0.75  # a channel that matters less than its map's others moves this share of the way to them
+_FEW_FRAMES, _AMPLE_FRAMES = 16, 256
 _DEAD_FLOOR = 1.5  # a channel that stays at zero makes no noise, whatever its range
 _BULK_SHARE, _BULK_DEVIATIONS = 0.35, 12  # a trimmed range keeps this much of its size and of its RMS
 
@@ -26,9 +28,14 @@ class Headroom:
     """How far ranges reach past the calibration data."""
 
     margin: float  # every range is this much wider than was seen
-    pull: float  # a channel that matters less than its map's others moves this share of the way to them
-    floor: float  # and is left at least this share of their range
+    floor: float  # a channel is left at least this share of the range that would make it as noisy as others
     trim: bool = False  # whether noisy channels give up their far tails, and outlying filters their peaks
+
+    @staticmethod
+    def after(frames: int) -> "Headroom":
+        """The fewer frames calibration saw, the more often and the further new ones pass its ranges."""
+        doubt = float(np.clip(_FEW_FRAMES / frames - _FEW_FRAMES / _AMPLE_FRAMES, 0, 1))
+        return Headroom(margin=1 + 0.4 * doubt, floor=0.25 + 0.5 * doubt)
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ def _widened(
     share = fair / np.maximum(span, _TINY)
     limit = np.maximum(reach, np.maximum(-low, high) * share**2)
     low, high = np.maximum(low, -limit), np.minimum(high, limit)
-    growth = headroom.margin * np.maximum(1, share) ** headroom.pull
+    growth = headroom.margin * np.maximum(1, share) ** _PULL
     # A channel that has hardly moved, or only one way, may yet do as the rest of its map does.
     floor = np.where(alive, headroom.floor, _DEAD_FLOOR) * fair / span.sum()
     return np.minimum(low * growth, floor * low.sum()), np.maximum(high * growth, floor * high.sum())

@@ -76,3 +76,43 @@ def test_progress_reaches_the_end_of_each_stage():
     data = open_dataset(samples(graph, 100), graph.inputs)
     quantize(graph, data, progress=lambda stage, done, total: seen.update({stage: done / total}))
     assert seen == {"Calibrating": 1, "Rounding": 1}
+
+
+def test_a_logit_that_calibration_never_saw_rise_is_not_clipped():
+    net = Net()
+    graph = net.finish(net.conv(net.features(3, 1, 1), [[1, 1, 0], [1, -1, 0], [0, 0, 1]]))
+    calibration = samples(graph, 256)
+    calibration["input0"][:, :, 1] = 0.9 * calibration["input0"][:, :, 0]
+    opposed = {"input0": np.float32([1.5, -1.5, 1]).reshape(1, 1, 3, 1, 1)}
+    assert worst_error(graph, quantized(graph, calibration).graph, opposed) < 0.02
+
+
+def test_few_frames_leave_more_room():
+    net = Net()
+    x = net.features(2, 4, 4)
+    graph = net.finish(net.conv(x, 3))
+    few = samples(graph, 16)
+    many = {"input0": np.tile(few["input0"], (16, 1, 1, 1, 1))}
+    wide, tight = (quantized(graph, data).graph.maps[x].scale for data in (few, many))
+    assert np.all(wide > 1.3 * tight)
+
+
+def test_long_filters_fill_the_range_of_their_weights():
+    net = Net()
+    hidden = net.relu(net.conv(net.features(256, 4, 4), 32))
+    integer = quantized(net.finish(net.conv(hidden, 4))).graph
+    assert np.median(np.abs(integer.nodes[1].weight.astype(int)).max(axis=(1, 2, 3))) > 120
+
+
+def test_a_table_that_one_heavy_filter_coarsens_is_found_and_rescued():
+    net = Net()
+    weight = np.ones((40, 1))
+    weight[0] = -800
+    x = net.table(
+        net.conv(net.relu(net.features(40, 6, 6)), weight, groups=40), torch.nn.functional.hardswish
+    )
+    graph = net.finish(net.conv(x, np.eye(40)[1:]))
+    result = quantized(graph)
+    assert worst_error(graph, result.unpromoted) > 0.16
+    assert worst_error(graph, result.graph) < 0.16
+    assert len(result.promoted) == 1

@@ -12,13 +12,15 @@ from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.graph import Window
 from qcompile.quantizer.int_graph import Conv
 from qcompile.quantizer.reference import Reference
+from qcompile.sim.rtl import BenchOptions
 from tests.differential.agreement import Case, disagreement
 from tests.quantizer.nets import Net, quantized, samples, worst_error
 from tests.quantizer.test_reference import ties_graph
+from tests.rtl.streams import SMALL
 
 
 def assert_same_everywhere(graph, inputs):
-    assert disagreement(Case(graph, inputs, TARGETS["zynq7010"], onnx=True)) is None
+    assert disagreement(Case(graph, inputs, SMALL, rtl=BenchOptions(), onnx=True)) is None
 
 
 def check(graph, tolerance=0.03, calibration=None, inputs=None):
