@@ -65,9 +65,9 @@ def _gradients(
         elif isinstance(step.node, ToMap):
             step.output.requires_grad_()
         if step.node.output in graph.maps and not isinstance(step.node, MOVES):
-            for x in (step.output, step.total):
-                if x is not None and x.requires_grad:
-                    x.retain_grad()
+            for value in (step.output, step.total):
+                if value is not None and value.requires_grad:
+                    value.retain_grad()
             steps.append(step)
     if projection.requires_grad:  # a comparison stops gradients
         projection.backward()
