@@ -86,7 +86,7 @@ def _compiled(path: Path, with_code: bool) -> None:
     from qcompile.compiler.disassemble import disassemble, memory_map
     from qcompile.compiler.program import Segment
     from qcompile.model import CompiledModel
-    from qcompile.quantizer.limits import reason, describe
+    from qcompile.quantizer.limits import describe, reason
     from qcompile.report.wording import describe_input
 
     model = CompiledModel(path)

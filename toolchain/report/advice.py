@@ -53,7 +53,7 @@ def _on_speed(report: Report) -> list[str]:
         )
     if report.precision == "INT16":
         advice.append(
-            "16-bit layers take up to four times as long. --precision mixed widens only those in need."
+            "16-bit layers take about four times as long. --precision mixed widens only those in need."
         )
     operations = sum(step.operations for step in report.arm_steps)
     if operations * speed.fps > _ARM_OPERATIONS_PER_SECOND:
