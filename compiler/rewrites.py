@@ -9,6 +9,7 @@ import numpy as np
 
 from qcompile.compiler.costs import PASS_CYCLES, Work, has_shortcuts
 from qcompile.compiler.layers import BLOCK, ceil_div
+from qcompile.compiler.long_sums import choose_split, in_pieces
 from qcompile.compiler.packing import digit_count, is_depthwise, is_uniform
 from qcompile.compiler.resampling import edge_padded_images
 from qcompile.compiler.targets import Target
@@ -25,32 +26,41 @@ Rewritten = Iterator[tuple[Node, Tensor]]
 
 def rewrite(graph: IntGraph, target: Target) -> IntGraph:
     """Helper nodes keep the name of the node that they serve, so that their cycles are charged to it."""
-    readers = readers_of(graph)
-    images = {item.name for item in graph.inputs if item.pixels is not None}
-    images |= edge_padded_images(graph, readers).keys()
-    maps = dict(graph.maps)
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        if isinstance(node, MaxPool) and _is_worth_separating(node, graph.maps[node.output], target):
-            pieces = _separate_pool(node, graph)
-        elif not isinstance(node, Conv) or node.inputs[0] in images:
-            nodes.append(node)
-            continue
-        elif _is_large_average(node, graph.maps[node.inputs[0]]):
-            pieces = _sum_rows_first(node, graph)
-        elif axes := _axes_to_unfold(node, graph.maps[node.inputs[0]], target.feature_words):
-            pieces = _unfold_taps(node, graph, axes)
-        elif _is_worth_gathering(node, graph.maps[node.inputs[0]]):
-            pieces = _gather_columns(node, graph)
-        elif _is_shared_projection(node, readers[node.inputs[0]]):
-            pieces = _subsample_first(node, graph)
-        else:
-            nodes.append(node)
-            continue
-        for piece, tensor in pieces:
-            nodes.append(piece)
-            maps[piece.output] = tensor
-    return replace(graph, nodes=tuple(nodes), maps=maps)
+    for rule in (_reshaped, _split):
+        readers = readers_of(graph)
+        images = {item.name for item in graph.inputs if item.pixels is not None}
+        images |= edge_padded_images(graph, readers).keys()
+        maps = dict(graph.maps)
+        nodes: list[Node] = []
+        for node in graph.nodes:
+            reads_image = isinstance(node, Conv) and node.inputs[0] in images
+            pieces = [] if reads_image else list(rule(node, graph, readers, target))
+            nodes += [piece for piece, _ in pieces] or [node]
+            maps |= {piece.output: tensor for piece, tensor in pieces}
+        graph = replace(graph, nodes=tuple(nodes), maps=maps)
+    return graph
+
+
+def _reshaped(node: Node, graph: IntGraph, readers: dict[str, list[Node]], target: Target) -> Rewritten:
+    if isinstance(node, MaxPool) and _is_worth_separating(node, graph.maps[node.output], target):
+        yield from _separate_pool(node, graph)
+    if not isinstance(node, Conv):
+        return
+    source = graph.maps[node.inputs[0]]
+    if _is_large_average(node, source):
+        yield from _sum_rows_first(node, graph)
+    elif axes := _axes_to_unfold(node, source, target.feature_words):
+        yield from _unfold_taps(node, graph, axes)
+    elif _is_worth_gathering(node, source):
+        yield from _gather_columns(node, graph)
+    elif _is_shared_projection(node, readers[node.inputs[0]]):
+        yield from _subsample_first(node, graph)
+
+
+def _split(node: Node, graph: IntGraph, _: dict[str, list[Node]], target: Target) -> Rewritten:
+    if isinstance(node, Conv) and (split := choose_split(node, graph, target)):
+        copy = copying(node.name, "", _helper_name(node, graph), len(node.weight), "int16")
+        yield from in_pieces(node, graph, split, copy)
 
 
 def readers_of(graph: IntGraph) -> dict[str, list[Node]]:
@@ -163,7 +173,11 @@ def _unfold_taps(node: Conv, graph: IntGraph, axes: tuple[int, ...]) -> Rewritte
     )
     weight = np.moveaxis(node.weight, [2 + axis for axis in axes], [1 + axis for axis in axes])
     weight = weight.reshape(len(weight), total, *rest.kernel)
-    yield replace(node, inputs=(name, *node.inputs[1:]), weight=weight, window=rest), graph.maps[node.output]
+    inputs, pad_value = (name, *node.inputs[1:]), np.tile(node.pad_value, len(copies))
+    yield (
+        replace(node, inputs=inputs, weight=weight, window=rest, pad_value=pad_value),
+        graph.maps[node.output],
+    )
 
 
 def _gathering(window: Window, channels: int) -> tuple[int, int, int]:
