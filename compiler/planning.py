@@ -109,6 +109,8 @@ class _Search:
                     self._extend(path, run, capacity, best)
             if 0 not in best:
                 best[0] = self._tiled(empty[stop - 1], stop - 1)
+            elif self.frames == 1 and self._rereads_weights(best[0]):
+                best[0] = min(best[0], self._tiled(empty[stop - 1], stop - 1), key=lambda path: path.cycles)
             empty[stop] = best[0]
             beams[stop] = _prune(best)
         return empty
@@ -169,6 +171,13 @@ class _Search:
             room -= weights
         cycles = max(cycles, bus - prefetched)
         return cycles + _TRAFFIC_PENALTY * bus, min(room, prefetched + cycles - bus)
+
+    def _rereads_weights(self, path: _Path) -> bool:
+        """Whether its last stage waits for its weights in each stripe. Tiles can cut channels instead."""
+        run = path.step
+        if not isinstance(run, Run) or run.stripes == 1:
+            return False
+        return bool(run.weight_rows * self.row_cycles > run.compute_cycles.sum())
 
     def _tiled(self, path: _Path, position: int) -> _Path:
         if position not in self.tilings:

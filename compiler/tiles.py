@@ -1,4 +1,4 @@
-"""The way out when even a few rows do not fit: one layer, from DDR to DDR, in boxes of any size."""
+"""For when stripes do not fit, or wait for weights: one layer, from DDR to DDR, in boxes of any size."""
 
 import itertools
 from collections.abc import Iterator

@@ -44,3 +44,10 @@ def test_the_largest_sums_stay_exact(weight):
     np.testing.assert_array_equal(got, expected)
     tensor = graph.maps[x]
     assert np.rint(got[0, 0, :, 0, 0] / tensor.scale + tensor.zero_point).tolist() == [-1, 0, 1]
+
+
+def test_wide_partial_sums_are_cut_by_channels_so_that_each_piece_of_weights_serves_many_rows():
+    b = builder()
+    x = b.conv(b.features((128, 13, 13), "uint8"), 256, SAME_3X3, dtype="uint8", weight_dtype="int8")
+    estimate = checked(b.finish(x), replace(SHORT_QUEUE, bank_words=1024)).estimate
+    assert estimate.cycles < 3 * estimate.roofline_cycles
