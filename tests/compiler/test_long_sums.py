@@ -46,8 +46,8 @@ def test_the_largest_sums_stay_exact(weight):
     assert np.rint(got[0, 0, :, 0, 0] / tensor.scale + tensor.zero_point).tolist() == [-1, 0, 1]
 
 
-def test_wide_partial_sums_are_cut_by_channels_so_that_each_piece_of_weights_serves_many_rows():
+def test_a_wide_layer_on_a_small_chip_takes_little_more_than_its_two_runs():
     b = builder()
-    x = b.conv(b.features((128, 13, 13), "uint8"), 256, SAME_3X3, dtype="uint8", weight_dtype="int8")
-    estimate = checked(b.finish(x), replace(SHORT_QUEUE, bank_words=1024)).estimate
-    assert estimate.cycles < 3 * estimate.roofline_cycles
+    x = b.conv(b.features((1024, 13, 13), "uint8"), 512, SAME_3X3, dtype="uint8", weight_dtype="int8")
+    estimate = compiled(b.finish(x)).estimate
+    assert estimate.cycles < 2.5 * estimate.roofline_cycles
