@@ -5,6 +5,7 @@ multiplies, spread over all frames. A few frames are held out of that fit, to ch
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,8 +40,9 @@ class Range:
 
     @staticmethod
     def of(x: torch.Tensor) -> "Range":
-        values = layer_run.channels_last(x).reshape(-1, x.shape[1])
-        low, high, squares, active = _summarise(values).astype(np.float64)
+        values = _rows(x)
+        summary = _summarise(values.numpy()) if values.is_cpu else _summarise_on_gpu(values)
+        low, high, squares, active = summary.astype(np.float64)
         return Range(low, high, squares, active, len(values))
 
     def __add__(self, other: "Range") -> "Range":
@@ -76,6 +78,11 @@ class Statistics:
     held_out_outputs: Mapping[str, np.ndarray]
 
 
+def _rows(x: torch.Tensor) -> torch.Tensor:
+    """A map as (pixels of all frames, channels)."""
+    return x.permute(0, 2, 3, 1).contiguous().view(-1, x.shape[1])
+
+
 @kernels.kernel
 def _summarise(values: np.ndarray) -> np.ndarray:
     low, high = values[0].copy(), values[0].copy()
@@ -89,6 +96,11 @@ def _summarise(values: np.ndarray) -> np.ndarray:
             squares[c] += value * value
             active[c] += np.float32(value != 0)
     return np.stack((low, high, squares, active))
+
+
+def _summarise_on_gpu(values: torch.Tensor) -> np.ndarray:
+    sums = values.square().sum(0), (values != 0).sum(0, dtype=torch.float32)
+    return torch.stack((*values.aminmax(dim=0), *sums)).cpu().numpy()
 
 
 def _pixels(graph: FloatGraph, layer: Layer) -> int:
@@ -109,23 +121,24 @@ def _patch_counts(graph: FloatGraph, layers: Iterable[Layer]) -> dict[str, int]:
 def _gather(conv: Conv, x: torch.Tensor, positions: np.ndarray, out: torch.Tensor) -> None:
     """Copies the patches at `positions`, which count output pixels through all frames of `x`."""
     window = conv.window
-    frames, channels, height, width = x.shape
+    frames, _, height, width = x.shape
     frame, y, x_index = np.unravel_index(positions, (frames, *window.output_size(height, width)))
     ky, kx = np.indices(window.kernel).reshape(2, 1, -1)
     rows = y[:, None] * window.stride[0] + ky * window.dilation[0] - window.pads[0]
     columns = x_index[:, None] * window.stride[1] + kx * window.dilation[1] - window.pads[1]
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
     index = ((frame[:, None] * height + rows) * width + columns) * inside
-    patches = layer_run.channels_last(x).reshape(-1, channels).take(index, axis=0)
-    patches[~inside] = 0 if conv.pad_value is None else conv.pad_value
-    out.copy_(torch.from_numpy(patches))
+    taps = _rows(x).index_select(0, torch.from_numpy(index.ravel()).to(x.device))
+    patches = taps.cpu().view(out.shape)
+    patches.numpy()[~inside] = 0 if conv.pad_value is None else conv.pad_value
+    out.copy_(patches)
 
 
 class _Pass:
     """Runs a dataset, and fills each layer's share of patches from evenly spread, random positions."""
 
-    def __init__(self, graph: FloatGraph, data: Dataset, counts: Mapping[str, int]) -> None:
-        self._graph, self._data = graph, data
+    def __init__(self, graph: FloatGraph, data: Dataset, counts: Mapping[str, int], device: str) -> None:
+        self._graph, self._data, self._device = graph, data, device
         self._watched = watched_arrays(graph)
         self._frames = layer_run.batch_frames(graph)
         self.starts = range(0, len(data), self._frames)
@@ -143,9 +156,10 @@ class _Pass:
 
     def run(self, first: int) -> tuple[dict[tuple[str, str], Range], dict[str, np.ndarray]]:
         graph, last = self._graph, min(first + self._frames, len(self._data))
-        tensors = layer_run.start(graph, next(self._data.subset(range(first, last)).batches(self._frames)))
+        batch = next(self._data.subset(range(first, last)).batches(self._frames))
+        tensors = {name: x.to(self._device) for name, x in layer_run.start(graph, batch).items()}
         ranges = {("map", name): Range.of(x) for name, x in tensors.items() if name in graph.maps}
-        outputs = {name: x.numpy() for name, x in tensors.items() if name in self._watched}
+        outputs = {name: x.cpu().numpy() for name, x in tensors.items() if name in self._watched}
         for step in layer_run.steps(graph, tensors):
             name = step.node.output
             if name in graph.maps:
@@ -153,7 +167,7 @@ class _Pass:
             if step.total is not None:
                 ranges["total", name] = Range.of(step.total)
             if name in self._watched:
-                outputs[name] = step.output.numpy()
+                outputs[name] = step.output.cpu().numpy()
             if name in self.patches and isinstance(step.node, Layer):
                 positions, pixels = self._positions[name], _pixels(graph, step.node)
                 ours = slice(*np.searchsorted(positions, (first * pixels, last * pixels)))
@@ -177,14 +191,24 @@ def calibrate(graph: FloatGraph, data: Dataset, as_test: bool, progress: Progres
 
     `as_test` holds out more frames, and from the ranges too, so that their error predicts new data's.
     """
+    if torch.cuda.is_available():
+        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+        with suppress(RuntimeError), exact:  # the GPU may be full, or too old for this torch
+            return _calibrate(graph, data, as_test, progress, "cuda")
+    return _calibrate(graph, data, as_test, progress, "cpu")
+
+
+def _calibrate(
+    graph: FloatGraph, data: Dataset, as_test: bool, progress: Progress, device: str
+) -> Statistics:
     share, most = _HELD_OUT_AS_TEST if as_test else _HELD_OUT
     spared = min(len(data) // share, most)
     is_held_out = np.zeros(len(data), bool)
     is_held_out[np.linspace(0, len(data) - 1, spared, dtype=int)] = True  # folders are sorted by class
     fitted, held_out = data.subset(np.flatnonzero(~is_held_out)), data.subset(np.flatnonzero(is_held_out))
     counts = _patch_counts(graph, (layer for layer in layers_of(graph) if layer.learned))
-    fit = _Pass(graph, fitted, counts)
-    check = _Pass(graph, held_out, {name: min(count, _HELD_OUT_PATCHES) for name, count in counts.items()})
+    fewer = {name: min(count, _HELD_OUT_PATCHES) for name, count in counts.items()}
+    fit, check = _Pass(graph, fitted, counts, device), _Pass(graph, held_out, fewer, device)
 
     ranges: dict[tuple[str, str], Range] = {}
     kept = []
@@ -194,7 +218,7 @@ def calibrate(graph: FloatGraph, data: Dataset, as_test: bool, progress: Progres
             ranges = {key: ranges[key] + value if ranges else value for key, value in more.items()}
         if jobs[done][0] is check or not spared:
             kept.append(outputs)
-        progress("Calibrating", done + 1, len(jobs))
+        progress("Calibrating" if device == "cpu" else "Calibrating on the GPU", done + 1, len(jobs))
 
     maps, totals = ({n: value for (k, n), value in ranges.items() if k == kind} for kind in ("map", "total"))
     _check_finite(graph, maps)

@@ -75,7 +75,7 @@ def test_progress_reaches_the_end_of_each_stage():
     graph, seen = random_net(1), {}
     data = open_dataset(samples(graph, 100), graph.inputs)
     quantize(graph, data, progress=lambda stage, done, total: seen.update({stage: done / total}))
-    assert seen == {"Calibrating": 1, "Rounding": 1}
+    assert {stage.split()[0]: done for stage, done in seen.items()} == {"Calibrating": 1, "Rounding": 1}
 
 
 def test_a_logit_that_calibration_never_saw_rise_is_not_clipped():
@@ -116,3 +116,20 @@ def test_a_table_that_one_heavy_filter_coarsens_is_found_and_rescued():
     assert worst_error(graph, result.unpromoted) > 0.16
     assert worst_error(graph, result.graph) < 0.16
     assert len(result.promoted) == 1
+
+
+def test_a_full_gpu_leaves_calibration_to_the_cpu(monkeypatch, tmp_path):
+    graph, move, refused = random_net(0), torch.Tensor.to, []
+
+    def move_or_refuse(tensor, *arguments):
+        if "cuda" in arguments:
+            refused.append(tensor)
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return move(tensor, *arguments)
+
+    monkeypatch.setattr(torch.Tensor, "to", move_or_refuse)
+    for has_gpu in (False, True):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda has_gpu=has_gpu: has_gpu)
+        storage.save(quantized(graph).graph, tmp_path / str(has_gpu))
+        assert bool(refused) == has_gpu
+    assert (tmp_path / "True").read_bytes() == (tmp_path / "False").read_bytes()
