@@ -22,9 +22,9 @@ from qcompile.quantizer.int_graph import (
     Resample,
     Slope,
     Table,
+    weight_digits,
 )
 from qcompile.quantizer.overflow import largest_sum
-from qcompile.quantizer.reference import weight_digits
 
 _OPSET, _IR_VERSION = 21, 10
 _FLOAT32_INTEGERS = 1 << 24

@@ -116,3 +116,11 @@ class IntGraph:
     maps: Mapping[str, Tensor]
     arrays: Mapping[str, tuple[int, ...]]
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # integer maps or float32 arrays
+
+
+def weight_digits(weight: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Pairs of (place value, int8 digits) that sum to `weight`."""
+    if weight.dtype == np.int8:
+        return [(1, weight)]
+    low = weight.astype(np.int8)
+    return [(256, ((weight - low) >> 8).astype(np.int8)), (1, low)]

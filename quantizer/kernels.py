@@ -50,20 +50,23 @@ def depthwise(
     starts: np.ndarray,
     taps: tuple,
     weight: np.ndarray,
-    first: np.ndarray | None,
+    so_far: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    """Adds `padded[starts[run] + taps[t] + i] * weight[t, i]` to `out[run, i]`, or else to `first[i]`.
+    """Sums `padded[frame, starts[run] + taps[t] + i] * weight[t, i]` into `out[frame, run, i]`.
 
+    `so_far` is None to start from zero, or else `out`: Numba compiles a loop for each.
     Offsets are unsigned and the taps a tuple, so that the inner loop is unrolled and the next one vectorized.
     """
-    for run in range(len(starts)):
-        row, start = out[run], starts[run]
-        for i in range(np.uint64(len(row))):
-            total = row[i] if first is None else first[i]
-            for t in range(len(taps)):
-                total += padded[start + taps[t] + i] * weight[t, i]
-            row[i] = total
+    for frame in range(len(padded)):
+        values = padded[frame]
+        for run in range(len(starts)):
+            row, start = out[frame, run], starts[run]
+            for i in range(np.uint64(len(row))):
+                total = 0 if so_far is None else row[i]
+                for t in range(len(taps)):
+                    total += values[start + taps[t] + i] * weight[t, i]
+                row[i] = total
 
 
 def _matmul_session(weight: np.ndarray, zero_point: int) -> onnxruntime.InferenceSession:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.int_graph import SUM_BITS, Conv, IntGraph
-from qcompile.quantizer.reference import weight_digits
+from qcompile.quantizer.int_graph import SUM_BITS, Conv, IntGraph, weight_digits
 
 
 def _sizes(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

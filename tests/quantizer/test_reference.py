@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from qcompile.quantizer import kernels
+from qcompile.quantizer import kernels, reference_layers
 from qcompile.quantizer.graph import Input, ToArray, ToMap, Window
 from qcompile.quantizer.int_graph import MAX_SHIFT, Conv, IntGraph, Product, Slope, Table, Tensor
 from qcompile.quantizer.reference import Reference
@@ -63,7 +63,9 @@ def draw(rng, dtype, shape):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_convolutions_follow_the_definition(seed):
+@pytest.mark.parametrize("slab_values", [50, 1 << 18])
+def test_random_convolutions_follow_the_definition(seed, slab_values, monkeypatch):
+    monkeypatch.setattr(reference_layers, "_SLAB_VALUES", slab_values)
     rng = np.random.default_rng(seed)
     x_type, operand_type, y_type = rng.choice(["uint8", "int8", "int16"], 3)
     channels, groups = [(4, 1), (6, 6), (6, 2), (12, 6)][seed % 4]
