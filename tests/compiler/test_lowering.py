@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from qcompile.compiler.isa import Conv, LoadPixels, WeightMode
+from qcompile.compiler.targets import TARGETS
 from qcompile.quantizer.graph import Window
 from qcompile.quantizer.int_graph import Product, Slope
 from tests.compiler.compiling import ROOMY, SAME_3X3, SMALL, TINY, builder, checked, instructions
@@ -21,6 +22,16 @@ def test_a_pool_fuses_only_behind_a_rising_activation(slope, convs):
     x = b.conv(b.features((16, 9, 8)), 16, SAME_3X3, finish=Slope)
     replace_last(b, finish=replace(b.nodes[-1].finish, slope=np.full(16, slope, np.int16)))
     assert len(instructions(checked(b.finish(b.max_pool(x, HALVING))), Conv)) == convs
+
+
+@pytest.mark.parametrize(("channels", "pool", "convs"), [(16, 2, 1), (208, 4, 2)])
+def test_a_pool_fuses_only_if_its_whole_field_fits_in_memory(channels, pool, convs):
+    b = builder()
+    x = b.conv(b.features((channels, 12, 12), "int8"), 16, SAME_3X3)
+    result = checked(
+        b.finish(b.max_pool(x, Window((pool, pool), (pool, pool)))), replace(TINY, weight_rows=256)
+    )
+    assert len(result.program.layers) == convs
 
 
 def test_a_pool_does_not_fuse_when_its_input_has_another_reader():
@@ -121,11 +132,10 @@ def test_an_operand_repeats_within_each_frame_of_a_batch(shape):
     checked(b.finish(x), batch=4)
 
 
-def test_a_line_longer_than_one_instruction():
-    b = builder()
-    checked(
-        b.finish(b.conv(b.features((2, 1, 20_000), "int8"), 2, Window((1, 9), (1, 2), pads=(0, 4, 0, 4))))
-    )
+@pytest.mark.parametrize(("channels", "stride"), [(2, 2), (16, 4)])
+def test_a_line_longer_than_one_instruction(channels, stride):
+    b, window = builder(), Window((1, 9), (1, stride), pads=(0, 4, 0, 4))
+    checked(b.finish(b.conv(b.features((channels, 1, 32_768), "int8"), 2, window)), TARGETS["zynq7045"])
 
 
 @pytest.mark.parametrize(

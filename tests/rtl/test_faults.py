@@ -158,6 +158,32 @@ def test_a_token_that_never_comes_is_a_stall_and_the_error_is_sticky():
         assert_recovers(driver)
 
 
+def test_a_stall_names_the_instruction_that_is_running():
+    load, store = isa.Load(region=Region.INPUT), isa.Store(after_load=1, region=Region.OUTPUT)
+    stream = replace(GOOD, instructions=(load, store, replace(load, after_store=1)))
+    with open_rtl() as device:
+        device.sabotage("write", 0, LOST)
+        error = failure(begin(device, compare.images(stream)))
+        assert (error.fault, error.address) == (Fault.STALL, sorted(compare.listing(stream))[1])
+
+
+def test_done_and_the_interrupt_stay_until_they_are_acknowledged():
+    with open_rtl() as device:
+        begin(device, compare.images(GOOD))
+        device.advance(compare.LIMIT_CYCLES)
+        for _ in range(2):
+            assert device.read(Register.STATUS) == Status.DONE and device.interrupt
+        device.write(Register.CONTROL, Control.ACKNOWLEDGE)
+        assert device.read(Register.STATUS) == 0 and not device.interrupt
+
+
+def test_the_clock_register_counts_every_cycle():
+    with open_rtl() as device:
+        before = device.read(Register.CLOCK)
+        device.advance(1000)
+        assert 1000 <= device.read(Register.CLOCK) - before < 1020
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_corrupt_stream_stays_in_its_regions(seed):
     """A flipped bit may make another legal stream, even a very long one, which only a reset then ends."""
