@@ -19,7 +19,7 @@ from torch import nn
 from torch._weights_only_unpickler import _get_allowed_globals, get_globals_in_pkl
 
 from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.importer import files
+from qcompile.quantizer.importer import files, old_checkpoints
 
 _LAYER_PACKAGES = (
     "torch.nn.modules.",
@@ -50,7 +50,6 @@ _BOOKKEEPING = re.compile(
 _BOOKKEEPING_DICTS = re.compile(
     r"collections\.defaultdict|(easydict|yacs|munch|addict)\..*|(pytorch_)?lightning.*\.AttributeDict"
 )
-_LEGACY_MAGIC = b"\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
 _OPT_IN = "If you trust the file, --trust-pickle loads it and lets it run its code."
 _REMEDY = (
     "Name your model's class with --arch file.py:Class, save `model.state_dict()` alone, or export to ONNX."
@@ -106,11 +105,11 @@ def _named_objects(path: Path) -> set[str]:
             with zipfile.ZipFile(file) as archive:
                 entry = next(name for name in archive.namelist() if name.endswith("data.pkl"))
                 return get_globals_in_pkl(archive.open(entry))
-        if _LEGACY_MAGIC not in head:
+        if old_checkpoints.MAGIC not in head:
             raise UserError(
                 f"{path} is a Python pickle that torch.save did not write. Save it with torch.save."
             )
-        return set().union(*(get_globals_in_pkl(file) for _ in range(4)))  # three headers, then the object
+        return set().union(*(get_globals_in_pkl(file) for _ in range(old_checkpoints.HEADERS + 1)))
 
 
 def _library_object(name: str) -> Any:
@@ -163,7 +162,10 @@ def _load_restricted(path: Path, weights_suffice: bool) -> Any:
         raise refusal
     with torch.serialization.safe_globals([(x, name) for name, x in stand_ins.items()]):
         try:
-            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            if zipfile.is_zipfile(path):
+                saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            else:
+                saved = old_checkpoints.load(path)
         except pickle.UnpicklingError as error:
             unsafe = UserError(f"{path} holds objects that cannot be loaded safely. {_OPT_IN}")
             raise (refusal if foreign else unsafe) from error

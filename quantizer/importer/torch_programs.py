@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit._serialization import load as load_script  # TorchScript has no public reader left
 
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.importer import architectures, files, torchvision_models
@@ -110,7 +111,7 @@ def _script_graphs(module: torch.jit.ScriptModule) -> list[Any]:
 def _read_script(path: Path, trusted: bool) -> nn.Module:
     if not trusted:
         _check_script(path)
-    module = torch.jit.load(path, map_location="cpu")
+    module = load_script(path, map_location="cpu")
     for graph in _script_graphs(module):  # a trace has `training` written into each call
         for kind, position in _TRAINING_ARGUMENTS.items():
             for node in graph.findAllNodes(kind):

@@ -19,6 +19,9 @@ import torch
 import torchvision
 from onnx import TensorProto
 from torch import nn
+from torch.jit._freeze import freeze
+from torch.jit._script import script
+from torch.jit._trace import trace
 
 from bench import networks
 from qcompile.quantizer import float_run, limits
@@ -157,13 +160,13 @@ def export_with_external_data(model, path):
 
 
 PROGRAM_FILES = {
-    "scripted": lambda m, path: torch.jit.script(m).save(path),
-    "scripted in training": lambda m, path: torch.jit.script(in_training(m)).save(path),
-    "traced at batch 4": lambda m, path: torch.jit.trace(m, example(4)).save(path),
-    "traced in training": lambda m, path: torch.jit.trace(in_training(m), example(), check_trace=False).save(
+    "scripted": lambda m, path: script(m).save(path),
+    "scripted in training": lambda m, path: script(in_training(m)).save(path),
+    "traced at batch 4": lambda m, path: trace(m, example(4)).save(path),
+    "traced in training": lambda m, path: trace(in_training(m), example(), check_trace=False).save(
         path
     ),
-    "frozen": lambda m, path: torch.jit.freeze(torch.jit.script(m)).save(path),
+    "frozen": lambda m, path: freeze(script(m)).save(path),
     "exported": lambda m, path: torch.export.save(torch.export.export(m, example()), path),
     "exported at batch 4": lambda m, path: torch.export.save(torch.export.export(m, example(4)), path),
     "exported in training": lambda m, path: torch.export.save(
@@ -381,7 +384,7 @@ class WritesAFile(nn.Module):
 
 def test_torchscript_that_touches_files_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    torch.jit.script(WritesAFile()).save("net.pt")
+    script(WritesAFile()).save("net.pt")
     assert "--trust-pickle" in refusal("net.pt")
     assert not (tmp_path / "written").exists()
 
@@ -457,7 +460,7 @@ class Pyramid(nn.Module):
 
 def test_a_script_may_use_lists_and_dicts_and_assign_to_slices(tmp_path):
     model = randomised(Pyramid())
-    torch.jit.script(model).save(tmp_path / "net.pt")
+    script(model).save(tmp_path / "net.pt")
     imported = load(tmp_path / "net.pt")
     assert imported.graph.outputs == ("pooled", "last")
     assert "layers.1.0" in [node.name for node in imported.graph.nodes]
@@ -470,7 +473,7 @@ class Fusion(nn.Module):
 
 
 def test_inputs_have_the_names_of_the_arguments(tmp_path):
-    torch.jit.script(Fusion()).save(tmp_path / "net.pt")
+    script(Fusion()).save(tmp_path / "net.pt")
     for source in (Fusion(), tmp_path / "net.pt"):
         assert [entry.name for entry in load(source, input_shapes=(SHAPE, SHAPE)).graph.inputs] == [
             "left",
@@ -522,7 +525,7 @@ BAD_FILES = {
         onnx_model(QDQ, SHAPE, s=np.float32(1)), path
     ),
     "already quantized.*weights": lambda m, path: torch.save(dynamically_quantized(m).state_dict(), path),
-    "already quantized.*layers": lambda m, path: torch.jit.script(dynamically_quantized(m)).save(path),
+    "already quantized.*layers": lambda m, path: script(dynamically_quantized(m)).save(path),
     r"(?s)body\.0.*NaN.*earlier checkpoint": save_with_nan,
 }
 
