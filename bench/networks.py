@@ -97,7 +97,7 @@ class UNet(nn.Module):
         def double(inputs: int, outputs: int) -> nn.Module:
             return nn.Sequential(block(inputs, outputs, 3), block(outputs, outputs, 3))
 
-        self.down = nn.ModuleList(map(double, [3, *widths[:-1]], widths))
+        self.down = nn.ModuleList(map(double, [3, *widths[:-1]], widths, strict=True))
         self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, 2) for w in widths[-2::-1])
         self.up = nn.ModuleList(double(2 * w, w) for w in widths[-2::-1])
         self.head = nn.Conv2d(width, classes, 1)
@@ -155,7 +155,11 @@ class YoloV3Tiny(nn.Module):
         middle = self.middle(functional.max_pool2d(early, 2))
         late = self.late(functional.max_pool2d(functional.pad(middle, (0, 1, 0, 1), value=-torch.inf), 2, 1))
         heads = self.coarse(late), self.fine(torch.cat([self.route(late), early], 1))
-        return torch.cat(list(map(self._boxes, heads, self.ANCHORS, (32, 16))), 1) if self.decode else heads
+        return (
+            torch.cat(list(map(self._boxes, heads, self.ANCHORS, (32, 16), strict=True)), 1)
+            if self.decode
+            else heads
+        )
 
 
 def silu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:

@@ -3,9 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -14,7 +11,7 @@ class Request:
     life: range
     wish: range  # a longer life, which would let its loads start early or its stores end late
 
-    def until(self, later: "Request") -> "Request":
+    def until(self, later: Request) -> Request:
         wish = range(min(self.wish.start, later.wish.start), max(self.wish.stop, later.wish.stop))
         return Request(self.size, range(self.life.start, later.life.stop), wish)
 
@@ -27,7 +24,7 @@ _ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
 )
 
 
-def allocate(requests: Mapping[Key, Request], capacity: int) -> dict[Key, int] | None:
+def allocate[Key: Hashable](requests: Mapping[Key, Request], capacity: int) -> dict[Key, int] | None:
     """An address for each request, or None if no order of placing them fits."""
     for generous in (True, False):
         for order in _ORDERS:

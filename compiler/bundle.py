@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import sizeof
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +44,6 @@ PROGRAM_SUFFIX = ".qcp"
 WEIGHTS_SUFFIX = ".qcw"
 CARD_FOLDER = "sdcard"
 MAX_STEM_CHARACTERS = 48
-
-R = TypeVar("R", bound=Record)
 
 
 def file_stem(name: str) -> str:
@@ -313,7 +311,7 @@ class _Reader:
     def integers(self, span: Span) -> tuple[int, ...]:
         return tuple(self.numbers(span, "<u4").tolist())
 
-    def records(self, span: Span, kind: type[R]) -> list[R]:
+    def records[R: Record](self, span: Span, kind: type[R]) -> list[R]:
         return [kind.from_buffer_copy(self.data, span.offset + i * sizeof(kind)) for i in range(span.count)]
 
     def attributes(self, records: Iterable[AttributeRecord]) -> dict[str, Any]:

@@ -124,7 +124,7 @@ class Axis:
         reach = self.reach()
         return reach.start >= 0 and reach.stop <= size
 
-    def within(self, outputs: range) -> "Axis | None":
+    def within(self, outputs: range) -> Axis | None:
         first = max(0, ceil_div(outputs.start - self.dst_start, self.dst_step))
         stop = min(self.count, ceil_div(outputs.stop - self.dst_start, self.dst_step))
         if first >= stop:
@@ -169,7 +169,7 @@ class Filters:
         ends = self.src_block, self.src_block + (self.blocks - 1) * self.src_block_step
         return range(min(ends), max(ends) + self.in_blocks)
 
-    def within(self, blocks: range) -> "Filters | None":
+    def within(self, blocks: range) -> Filters | None:
         first, stop = max(0, blocks.start - self.dst_block), min(self.blocks, blocks.stop - self.dst_block)
         if first >= stop:
             return None

@@ -71,7 +71,7 @@ class _History:
 
     def write(self, place: range, engine: Engine, number: int, after: list[int]) -> None:
         stretches = slice(self._cut(place.start), self._cut(place.stop))
-        after[:] = map(max, after, *self._users[stretches])
+        after[:] = map(max, after, *self._users[stretches], strict=True)
         self._starts[stretches] = [place.start]
         self._writers[stretches] = [(engine, number)]
         self._users[stretches] = [[number if each == engine else 0 for each in Engine]]

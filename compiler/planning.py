@@ -53,7 +53,7 @@ class _Path:
     resident: int = 0  # the maps on chip at the cut
     size: int = 0
     prefetched_cycles: float = 0  # the DDR time that the weight queue has in hand
-    previous: "_Path | None" = None
+    previous: _Path | None = None
     step: Run | int | None = None  # the last stage: a run, or the number of a tiled layer
     kept: int = 0  # the maps that the last stage brought on chip to stay
     frames: int = 1

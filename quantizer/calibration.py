@@ -39,13 +39,13 @@ class Range:
     count: int
 
     @staticmethod
-    def of(x: torch.Tensor) -> "Range":
+    def of(x: torch.Tensor) -> Range:
         values = _rows(x)
         summary = _summarise(values.numpy()) if values.is_cpu else _summarise_on_gpu(values)
         low, high, squares, active = summary.astype(np.float64)
         return Range(low, high, squares, active, len(values))
 
-    def __add__(self, other: "Range") -> "Range":
+    def __add__(self, other: Range) -> Range:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         sums = self.squares + other.squares, self.active + other.active
         return Range(low, high, *sums, self.count + other.count)

@@ -58,7 +58,7 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def take(self, indices: np.ndarray | Sequence[int]) -> "Boxes":
+    def take(self, indices: np.ndarray | Sequence[int]) -> Boxes:
         chosen = np.asarray(indices, dtype=np.int64)
         return Boxes(self.corners[chosen], self.scores[chosen], self.classes[chosen])
 

@@ -19,7 +19,7 @@ MAX_TENSOR_VALUES = 1 << 28
 class Refused(Exception):
     """One layer breaks a limit."""
 
-    def __init__(self, limit: "Limit", detail: str) -> None:
+    def __init__(self, limit: Limit, detail: str) -> None:
         super().__init__(detail)
         self.limit = limit
 

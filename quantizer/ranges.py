@@ -32,7 +32,7 @@ class Headroom:
     trim: bool = False  # whether noisy channels give up their far tails, and outlying filters their peaks
 
     @staticmethod
-    def after(frames: int) -> "Headroom":
+    def after(frames: int) -> Headroom:
         """The fewer frames calibration saw, the more often and the further new ones pass its ranges."""
         doubt = float(np.clip(_FEW_FRAMES / frames - _FEW_FRAMES / _AMPLE_FRAMES, 0, 1))
         return Headroom(margin=1 + 0.4 * doubt, floor=0.25 + 0.5 * doubt)

@@ -28,7 +28,7 @@ class Widths:
     families: frozenset[int] = frozenset()
     weights: frozenset[str] = frozenset()
 
-    def __or__(self, other: "Widths") -> "Widths":
+    def __or__(self, other: Widths) -> Widths:
         return Widths(self.families | other.families, self.weights | other.weights)
 
 

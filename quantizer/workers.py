@@ -3,19 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 Progress = Callable[[str, int, int], None]
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MAX_WORKERS = 8  # each holds a batch or a layer's matrices
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map(function, items)`, which works only a little ahead of its reader."""
     threads = torch.get_num_threads()
     workers = min(threads, _MAX_WORKERS)

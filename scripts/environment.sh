@@ -6,12 +6,12 @@ say() { printf '== %s\n' "$*" >&2; }
 
 # Installs the checkout, with an extra, into the active virtual environment or else into .venv.
 install_package() {
-    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-        say "qcompile needs Python 3.11 or later as python3"
-        exit 1
-    fi
+    local python=python$(cat .python-version)
     if python3 -c 'import sys; sys.exit(sys.prefix != sys.base_prefix)'; then
-        [ -x .venv/bin/pip ] || python3 -m venv .venv
+        if [ ! -x ".venv/bin/$python" ] && ! "$python" -m venv --clear .venv; then
+            say "qcompile needs $python with its venv module: onnxruntime has no build for later releases yet"
+            exit 1
+        fi
         PATH=$PWD/.venv/bin:$PATH
     fi
     prefix=$(python3 -c 'import sys; print(sys.prefix)')

@@ -42,7 +42,7 @@ class Palette:
     bgr: bool = False
 
     @staticmethod
-    def suited_to(values: np.ndarray, spec: Input) -> "Palette":
+    def suited_to(values: np.ndarray, spec: Input) -> Palette:
         low, high = float(values.min()), float(values.max())
         channels = values.shape[2]
         if channels not in (1, 3) or (channels == 1 and low >= 0 and (values == np.rint(values)).all()):

@@ -92,7 +92,7 @@ def _read_manifest(folder: Path) -> dict[str, str]:
         return {}
     try:
         return dict(json.loads((folder / MANIFEST).read_bytes()))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UserError(f"{folder / MANIFEST} is damaged: choose another output folder") from None
 
 

@@ -42,7 +42,7 @@ class Settings:
         (folder / SETTINGS).write_text(json.dumps(asdict(self)))
 
     @staticmethod
-    def load(folder: Path) -> "Settings":
+    def load(folder: Path) -> Settings:
         """A card, or a copy of only `sdcard/`, has none."""
         path = folder / SETTINGS
         if not path.is_file():
@@ -51,7 +51,7 @@ class Settings:
             content = json.loads(path.read_bytes())
             lists = (tuple(content[name]) for name in ("class_aliases", "calibrated_on"))
             return Settings(content["board"], content["has_classes"], *lists)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise UserError(f"{path} is damaged: compile the model again") from None
 
 
@@ -90,7 +90,7 @@ class CompiledModel:
         return storage.load(self._host_file(INTEGER_GRAPH))
 
     @cached_property
-    def reference(self) -> "Reference":
+    def reference(self) -> Reference:
         from qcompile.quantizer.reference import Reference
 
         return Reference(self.graph)

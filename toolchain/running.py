@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 Executor = Literal["reference", "emulator", "rtl", "qemu"]
 Progress = Callable[[str, int, int], None]
-Counters = TypeVar("Counters", Result, LayerProfile)
 
 _PROGRESS_STEPS = 1000  # for each batch
 # The firmware's exp and division round differently from numpy's.
@@ -51,7 +50,7 @@ class Run:
 
 
 def run_batches(
-    model: "CompiledModel", dataset: Dataset, setup: Setup, progress: Progress | None = None
+    model: CompiledModel, dataset: Dataset, setup: Setup, progress: Progress | None = None
 ) -> Iterator[Run]:
     if setup.on not in get_args(Executor):
         raise UserError(f"cannot run on {setup.on!r}: choose one of {', '.join(get_args(Executor))}")
@@ -83,7 +82,7 @@ def run_batches(
 
 
 def _execute(
-    model: "CompiledModel", batch: Batch, setup: Setup, progress: Progress
+    model: CompiledModel, batch: Batch, setup: Setup, progress: Progress
 ) -> tuple[Batch, Result | None, str]:
     match setup.on:
         case "reference":
@@ -116,7 +115,7 @@ def _same(program: Program, actual: Batch, expected: Batch, on: Executor) -> boo
     )
 
 
-def _mean(parts: Sequence[Counters], weights: Sequence[int]) -> Counters:
+def _mean[Counters: (Result, LayerProfile)](parts: Sequence[Counters], weights: Sequence[int]) -> Counters:
     means: dict[str, Any] = {
         item.name: float(np.average([getattr(part, item.name) for part in parts], weights=weights))
         for item in fields(parts[0])

@@ -35,7 +35,7 @@ class DetectorHead:
 
 
 def choose_detection(
-    imported: "Imported", wanted: DetectorHead, classes: ClassNames
+    imported: Imported, wanted: DetectorHead, classes: ClassNames
 ) -> tuple[Detection | None, list[str]]:
     """The settings, if the model is a detector, and what to tell the user."""
     graph = imported.graph
@@ -83,7 +83,7 @@ def _read(classes: ClassNames, count: int | None) -> Classes:
     return Classes() if classes is None else Classes(len(classes), tuple(map(str, classes)))
 
 
-def choose_classes(imported: "Imported", settings: Detection | None, classes: ClassNames) -> Classes:
+def choose_classes(imported: Imported, settings: Detection | None, classes: ClassNames) -> Classes:
     """The user's names, or else those that came with the model."""
     graph = imported.graph
     count = settings.class_count if settings else answers.count_classes(graph.arrays[graph.outputs[0]])

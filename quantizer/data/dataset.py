@@ -53,7 +53,7 @@ class Dataset:
         picture = self.picture(index)
         return picture.size if picture else None
 
-    def subset(self, indices: Sequence[int] | np.ndarray) -> "Dataset":
+    def subset(self, indices: Sequence[int] | np.ndarray) -> Dataset:
         chosen = np.asarray(indices, dtype=np.int64)
         return replace(
             self,
@@ -63,13 +63,13 @@ class Dataset:
             paths=None if self.paths is None else tuple(self.paths[index] for index in chosen),
         )
 
-    def spread(self, count: int | None) -> "Dataset":
+    def spread(self, count: int | None) -> Dataset:
         """At most `count` samples, evenly spread, since folders are often sorted by class."""
         if count is None or count >= len(self):
             return self
         return self.subset(np.arange(count) * len(self) // count)
 
-    def transformed(self, function: Callable[[Batch], Batch], inputs: tuple[Input, ...]) -> "Dataset":
+    def transformed(self, function: Callable[[Batch], Batch], inputs: tuple[Input, ...]) -> Dataset:
         """The same samples, passed through `function` as they are read, for a model with `inputs`."""
         return replace(self, inputs=inputs, source=_Transformed(self.source, function))
 

@@ -155,7 +155,7 @@ class VideoFile:
             while cursor.position < index:
                 cursor.frame = next(cursor.frames)
                 cursor.position += 1
-        except (StopIteration, self._av.FFmpegError):
+        except StopIteration, self._av.FFmpegError:
             raise UserError(f"{self._path} is damaged at frame {cursor.position + 1}") from None
         return cursor.frame
 

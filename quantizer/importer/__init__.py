@@ -61,7 +61,7 @@ def _from_onnx(name: str, model: OnnxModel, options: ImportOptions, defaults: De
     return Imported(graph, SourceModel(model, graph.inputs, shapes), (*defaults.notes, *notes), classes)
 
 
-def load_model(source: "Path | str | nn.Module", options: ImportOptions | None = None) -> Imported:
+def load_model(source: Path | str | nn.Module, options: ImportOptions | None = None) -> Imported:
     """Reads a model file, a timm model named as on huggingface.co, or a module."""
     options = options or ImportOptions()
     path = Path(source).expanduser() if isinstance(source, str | Path) else None

@@ -95,7 +95,7 @@ def computes_the_same(model: nn.Module, known: nn.Module, defaults: Defaults) ->
         with torch.no_grad(), evaluating(model):
             first, second = (tree_leaves(each(example))[0] for each in (model, known.eval()))
             return torch.allclose(first, second, rtol=1e-3, atol=1e-4)
-    except (RuntimeError, TypeError, AssertionError):
+    except RuntimeError, TypeError, AssertionError:
         return False
 
 

@@ -20,27 +20,27 @@ class Expression:
     """`op` is one of `host.UNARY` or `host.BINARY`, or "input", whose one argument is its number."""
 
     op: str
-    arguments: tuple["Term", ...]
+    arguments: tuple[Term, ...]
 
-    def __add__(self, other: "Term") -> "Expression":
+    def __add__(self, other: Term) -> Expression:
         return Expression("add", (self, other))
 
-    def __sub__(self, other: "Term") -> "Expression":
+    def __sub__(self, other: Term) -> Expression:
         return Expression("sub", (self, other))
 
-    def __rsub__(self, other: float) -> "Expression":
+    def __rsub__(self, other: float) -> Expression:
         return Expression("sub", (other, self))
 
-    def __mul__(self, other: "Term") -> "Expression":
+    def __mul__(self, other: Term) -> Expression:
         return Expression("mul", (self, other))
 
-    def __truediv__(self, other: "Term") -> "Expression":
+    def __truediv__(self, other: Term) -> Expression:
         return Expression("div", (self, other))
 
-    def __rtruediv__(self, other: float) -> "Expression":
+    def __rtruediv__(self, other: float) -> Expression:
         return Expression("div", (other, self))
 
-    def __neg__(self) -> "Expression":
+    def __neg__(self) -> Expression:
         return self * -1.0
 
     def evaluate(self, inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
@@ -62,7 +62,7 @@ class Expression:
     def size(self) -> int:
         return 1 + sum(term.size for term in self.arguments if isinstance(term, Expression))
 
-    def __call__(self, x: "torch.Tensor") -> "torch.Tensor":
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
         import torch
 
         if self in _FUSED_IN_TORCH:
@@ -133,13 +133,13 @@ class Ramp:
     low: float = -math.inf
     high: float = math.inf
 
-    def then(self, scale: float, shift: float) -> "Ramp | None":
+    def then(self, scale: float, shift: float) -> Ramp | None:
         if scale == 0 or not math.isfinite(scale + shift):
             return None
         low, high = sorted((self.low * scale + shift, self.high * scale + shift))
         return Ramp(self.scale * scale, self.shift * scale + shift, low, high)
 
-    def bounded(self, bound: Callable[[float, float], float], limit: float) -> "Ramp":
+    def bounded(self, bound: Callable[[float, float], float], limit: float) -> Ramp:
         return Ramp(self.scale, self.shift, bound(self.low, limit), bound(self.high, limit))
 
 

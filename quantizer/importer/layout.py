@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,6 @@ from qcompile.quantizer.importer.views import HOLE, Irregular, View
 
 MAX_BLOCK = 32  # a larger depth-to-space step is a reshape of a vector, which the ARM does faster
 MAX_ONE_HOT_WEIGHTS = 1 << 22
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -141,7 +138,7 @@ def _pick_pixels(draft: Draft, source: str, rows: np.ndarray, columns: np.ndarra
     window = Window(stride=(_stride(rows) or 1, _stride(columns) or 1))
     _, height, width = draft.maps[source]
     every_nth = np.arange(0, height, window.stride[0]), np.arange(0, width, window.stride[1])
-    if window.stride != (1, 1) and all(map(np.array_equal, (rows, columns), every_nth)):
+    if window.stride != (1, 1) and all(map(np.array_equal, (rows, columns), every_nth, strict=True)):
         return draft.add_windowed(MaxPool, source, window)  # one pass, where resampling takes two
     for axis, picks in enumerate((rows, columns)):
         source = draft.add_resample(source, axis, picks[:, None], (picks >= 0)[:, None].astype(float))
@@ -240,7 +237,7 @@ def to_array(draft: Draft, value: Value) -> str:
     return _remembered(draft, ("array", value.key), lambda: _make_array(draft, value))
 
 
-def moved(draft: Draft, view: View, change: Callable[[View], T]) -> T:
+def moved[T](draft: Draft, view: View, change: Callable[[View], T]) -> T:
     """`change(view)`, on a fresh copy of the view's elements where one view cannot say both."""
     try:
         return change(view)

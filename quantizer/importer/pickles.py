@@ -72,7 +72,7 @@ class _Pending:
     """Keeps a layer's state until the whole file has been read."""
 
     layer: ClassVar[type[nn.Module]]
-    waiting: ClassVar[list["_Pending"]]
+    waiting: ClassVar[list[_Pending]]
 
     def __init__(self, *arguments: Any) -> None:
         raise pickle.UnpicklingError("the file calls a class")
@@ -119,7 +119,7 @@ def _library_object(name: str) -> Any:
     module, _, attribute = name.rpartition(".")
     try:
         found = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return None
     is_layer = (
         isinstance(found, type)
@@ -182,7 +182,7 @@ def load(path: Path, trusted: bool, weights_suffice: bool) -> Any:
                 return _load_restricted(path, weights_suffice)
             with files.importing_from(Path.cwd()), files.importing_from(path.resolve().parent):
                 return torch.load(path, map_location="cpu", weights_only=False)
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except (ImportError, AttributeError) as error:
         raise UserError(

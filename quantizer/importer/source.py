@@ -88,7 +88,7 @@ class SourceModel:
     @classmethod
     def load(
         cls, path: Path, inputs: Sequence[Input], output_shapes: Mapping[str, Sequence[int]]
-    ) -> "SourceModel":
+    ) -> SourceModel:
         """Reads what `save` wrote."""
         return cls(
             OnnxModel(onnx.load(path, "protobuf", load_external_data=False), {}), inputs, output_shapes

@@ -133,7 +133,7 @@ def _timm_config(path: Path) -> dict | None:
     """The contents of a `config.json`, if it is the one that timm publishes beside a model's weights."""
     try:
         config = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return config if isinstance(config, dict) and {"architecture", "num_classes"} <= config.keys() else None
 

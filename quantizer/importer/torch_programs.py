@@ -129,7 +129,7 @@ def read(path: Path, kind: files.FileKind, trusted: bool) -> tuple[nn.Module, De
                 module, defaults = _read_exported(path, trusted)
             else:
                 module, defaults = _read_script(path, trusted), Defaults()
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:  # torch's readers raise almost anything
         raise files.damaged(path, "PyTorch program", error) from error

@@ -32,7 +32,7 @@ class View:
     fill: float = 0.0
 
     @staticmethod
-    def of(base: str, shape: Sequence[int]) -> "View":
+    def of(base: str, shape: Sequence[int]) -> View:
         """All of `base`, in row-major order."""
         steps = tuple(np.arange(size) * math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
         return View((base,), 0, steps)
@@ -58,7 +58,7 @@ class View:
         """Equal for views with the same shape and elements."""
         return self.bases, self.offset, self.fill, *(axis.tobytes() for axis in self.steps)
 
-    def _with_steps(self, steps: Sequence[np.ndarray]) -> "View":
+    def _with_steps(self, steps: Sequence[np.ndarray]) -> View:
         offset, rebased = self.offset, []
         for axis in steps:
             present = axis > HOLE // 2
@@ -74,15 +74,15 @@ class View:
         """Where every element lies, in row-major order; negative for padding."""
         return self.offset + _merge(self.steps)
 
-    def transpose(self, order: Sequence[int]) -> "View":
+    def transpose(self, order: Sequence[int]) -> View:
         return replace(self, steps=tuple(self.steps[axis] for axis in order))
 
-    def move_axis(self, source: int, destination: int) -> "View":
+    def move_axis(self, source: int, destination: int) -> View:
         steps = list(self.steps)
         steps.insert(destination % self.ndim, steps.pop(source))
         return replace(self, steps=tuple(steps))
 
-    def take(self, axis: int, indices: np.ndarray, fill: float = 0.0) -> "View":
+    def take(self, axis: int, indices: np.ndarray, fill: float = 0.0) -> View:
         """Picks along one axis. The index -1 gives padding of the value `fill`."""
         pads = bool((indices < 0).any())
         if pads and self.has_holes and fill != self.fill:
@@ -91,16 +91,16 @@ class View:
         steps[axis] = np.where(indices < 0, HOLE, steps[axis][indices])
         return replace(self, fill=fill if pads else self.fill)._with_steps(steps)
 
-    def broadcast(self, shape: Sequence[int]) -> "View":
+    def broadcast(self, shape: Sequence[int]) -> View:
         padded = self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
         steps = (np.broadcast_to(axis, size) for axis, size in zip(padded.steps, shape, strict=True))
         return replace(self, steps=tuple(steps))
 
-    def unbroadcast(self) -> "View":
+    def unbroadcast(self) -> View:
         """The view with a size of 1 on each axis along which it only repeats."""
         return replace(self, steps=tuple(axis if axis.any() else axis[:1] for axis in self.steps))
 
-    def reshape(self, shape: Sequence[int]) -> "View":
+    def reshape(self, shape: Sequence[int]) -> View:
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot reshape {list(self.shape)} to {list(shape)}")
         waiting = [axis for axis in self.steps if len(axis) > 1]

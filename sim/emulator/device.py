@@ -142,7 +142,7 @@ class Emulator(Device):
                 raise SimulationError(f"({type(op).__name__}) {error}\n{op}") from None
             after = list(turn.finished)
             if isinstance(op, isa.Conv):
-                after = list(map(max, after, state.weights.waited_for))
+                after = list(map(max, after, state.weights.waited_for, strict=True))
             after[op.ENGINE] = turn.number
             finished[op.ENGINE].append(tuple(after))
         if len(state.weights):
@@ -195,4 +195,4 @@ def _take_turn(op: isa.Instruction, finished: list[list[tuple[int, ...]]]) -> Tu
                 Fault.STALL, f"waits for {token} {name} instructions, and {earlier} come before it"
             )
         certain.append(finished[engine][token])
-    return Turn(op.ENGINE, len(finished[op.ENGINE]), tuple(map(max, *certain)))
+    return Turn(op.ENGINE, len(finished[op.ENGINE]), tuple(map(max, *certain, strict=True)))

@@ -63,7 +63,7 @@ def boot(
                 logic = Logic(machine, board, debugger, Qtest(ours[1]), partial(overlay, ddr), on_cycles)
                 stack.enter_context(closing(logic))
             return _run(debugger, logic, ours[2], on_text)
-        except (Disconnected, ConnectionError):
+        except Disconnected, ConnectionError:
             complaints.seek(0)
             reason = complaints.read().decode(errors="replace").strip()
             raise UserError(f"QEMU (7.2 or later is needed) ended early: {reason}") from None

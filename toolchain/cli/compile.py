@@ -67,14 +67,14 @@ def _anchors(text: str | None) -> Any:
     try:
         values = np.load(text) if text.endswith(".npy") else text.strip("[]() ").replace(",", " ").split()
         anchors = np.array(values, np.float64).ravel()
-    except (ValueError, EOFError):
+    except ValueError, EOFError:
         anchors = np.array([np.nan])
     if not np.isfinite(anchors).all():
         raise UserError(f"--anchors takes numbers such as 10,14,23,27, or a .npy file of them, not {text!r}")
     return anchors
 
 
-def _video(arguments: Namespace) -> "VideoInput | None":
+def _video(arguments: Namespace) -> VideoInput | None:
     from qcompile.video_input import VideoInput
 
     if arguments.video is None:
@@ -93,7 +93,7 @@ def _video(arguments: Namespace) -> "VideoInput | None":
     )
 
 
-def _show_settings(report: "Report") -> None:
+def _show_settings(report: Report) -> None:
     console.field(
         "Model", f"{report.model}, in {report.precision} for the {report.target} on the {report.board}"
     )
@@ -105,7 +105,7 @@ def _show_settings(report: "Report") -> None:
         console.field("Note", note)
 
 
-def _show_costs(report: "Report") -> None:
+def _show_costs(report: Report) -> None:
     from qcompile.report.wording import figure, size
 
     speed = report.speed

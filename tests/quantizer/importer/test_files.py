@@ -1,13 +1,8 @@
-"""Every way of saving a model gives the same graph, and anything else gets a message that says what it is."""
+"""Every way of saving a model gives the same graph."""
 
-import argparse
-import collections
 import copy
 import json
 import re
-import subprocess
-import sys
-import zipfile
 from functools import cache
 
 import numpy as np
@@ -17,15 +12,11 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
-from onnx import TensorProto
 from torch import nn
-from torch.jit._freeze import freeze
 from torch.jit._script import script
-from torch.jit._trace import trace
 
 from bench import networks
-from qcompile.quantizer import float_run, limits
-from qcompile.quantizer.errors import UserError
+from qcompile.quantizer import float_run
 from qcompile.quantizer.float_graph import Conv
 from qcompile.quantizer.importer import ImportOptions, load_model, torchvision_models
 from qcompile.quantizer.importer.source import random_frames
@@ -36,95 +27,21 @@ from tests.quantizer.importer.models import (
     arm_work,
     assert_close,
     assert_matches,
-    constant,
     load_onnx,
     needs_shared,
-    onnx_model,
     randomised,
+)
+from tests.quantizer.importer.saving import (
+    PROGRAM_FILES,
+    SHAPE,
+    WEIGHT_FILES,
+    example,
+    load,
+    one_conv,
+    refusal,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch's, about the older of its formats
-
-SHAPE = (1, 3, 8, 10)
-NET = """
-import torch
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(
-            nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.MaxPool2d(2)
-        )
-        self.head = nn.Linear(48, 5)
-
-    def forward(self, x, augment: bool = False):
-        if augment:
-            x = x.flip(3)
-        x = self.body(x)
-        return self.head(x.view(x.size(0), -1))
-"""
-
-
-@pytest.fixture
-def net(tmp_path, monkeypatch):
-    """A model of the user's own class, whose file is net.py in the working folder."""
-    (tmp_path / "net.py").write_text(NET)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield randomised(__import__("net").Net())
-    sys.modules.pop("net", None)
-
-
-def load(path, **options):
-    return load_model(path, ImportOptions(**({"input_shapes": (SHAPE,)} | PIXELS | options)))
-
-
-def refusal(path, **options):
-    with pytest.raises(UserError) as error:
-        load(path, **options)
-    return str(error.value)
-
-
-def prefixed(prefix, model):
-    return {prefix + key: x for key, x in model.state_dict().items()}
-
-
-def save_from_gpu(model, path):
-    torch.save(model.state_dict(), "cpu.pt")
-    with zipfile.ZipFile("cpu.pt") as source, zipfile.ZipFile(path, "w") as copied:
-        for name in source.namelist():
-            data = source.read(name)
-            assert not name.endswith("data.pkl") or b"X\x03\0\0\0cpu" in data
-            copied.writestr(name, data.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:1"))
-
-
-def training_checkpoint(model):
-    history = collections.defaultdict(list, loss=[np.float32(0.3)])
-    optimizer = torch.optim.Adam(model.parameters())
-    extras = {"args": argparse.Namespace(lr=0.1), "recent": collections.deque([1, 2]), "history": history}
-    return {"epoch": 3, "model": model.state_dict(), "optimizer": optimizer, "best": np.zeros(2), **extras}
-
-
-WEIGHT_FILES = {
-    "bare": lambda m, path: torch.save(m.state_dict(), path),
-    "under state_dict": lambda m, path: torch.save({"state_dict": prefixed("module.", m), "epoch": 1}, path),
-    "under model_state_dict": lambda m, path: torch.save({"model_state_dict": m.state_dict()}, path),
-    "under another key": lambda m, path: torch.save({"generator": m.state_dict(), "step": 9}, path),
-    "training checkpoint": lambda m, path: torch.save(training_checkpoint(m), path),
-    "compiled": lambda m, path: torch.save(prefixed("_orig_mod.", m), path),
-    "compiled and parallel": lambda m, path: torch.save(prefixed("module._orig_mod.", m), path),
-    "in a training wrapper": lambda m, path: torch.save(
-        prefixed("model.", m) | {"loss.weight": torch.ones(5)}, path
-    ),
-    "profiled": lambda m, path: torch.save(m.state_dict() | {"head.total_ops": torch.zeros(1)}, path),
-    "from a GPU": save_from_gpu,
-    "half": lambda m, path: torch.save(copy.deepcopy(m.half().float()).half().state_dict(), path),
-    "bfloat16": lambda m, path: torch.save(copy.deepcopy(m.bfloat16().float()).bfloat16().state_dict(), path),
-    "old format": lambda m, path: torch.save(m.state_dict(), path, _use_new_zipfile_serialization=False),
-    "safetensors": lambda m, path: safetensors.torch.save_file(m.state_dict(), path),
-    "the whole module": torch.save,
-}
 
 
 @pytest.mark.parametrize("form", WEIGHT_FILES)
@@ -137,54 +54,6 @@ def test_the_architecture_may_be_a_module_that_its_file_has_built_with_lazy_laye
     (tmp_path / "lazy.py").write_text("from net import *\nmodel = Net()\nmodel.head = nn.LazyLinear(5)\n")
     torch.save(net.state_dict(), "net.pt")
     assert_matches(load("net.pt", arch="lazy.py:model"), net)
-
-
-def example(frames=1):
-    return (torch.zeros(frames, *SHAPE[1:]),)
-
-
-def export(model, path, frames=1, **settings):
-    torch.onnx.export(model, example(frames), path, **({"dynamo": False, "input_names": ["x"]} | settings))
-
-
-def in_training(model):
-    """A copy whose statistics stay as they are, however often it is run."""
-    model = copy.deepcopy(model).train()
-    model.body[1].momentum = 0.0
-    return model
-
-
-def export_with_external_data(model, path):
-    export(model, path)
-    onnx.save(onnx.load(path, "protobuf"), path, "protobuf", save_as_external_data=True, size_threshold=0)
-
-
-PROGRAM_FILES = {
-    "scripted": lambda m, path: script(m).save(path),
-    "scripted in training": lambda m, path: script(in_training(m)).save(path),
-    "traced at batch 4": lambda m, path: trace(m, example(4)).save(path),
-    "traced in training": lambda m, path: trace(in_training(m), example(), check_trace=False).save(
-        path
-    ),
-    "frozen": lambda m, path: freeze(script(m)).save(path),
-    "exported": lambda m, path: torch.export.save(torch.export.export(m, example()), path),
-    "exported at batch 4": lambda m, path: torch.export.save(torch.export.export(m, example(4)), path),
-    "exported in training": lambda m, path: torch.export.save(
-        torch.export.export(in_training(m), example()), path
-    ),
-    "exported and decomposed": lambda m, path: torch.export.save(
-        torch.export.export(m, example()).run_decompositions(), path
-    ),
-    **{f"opset {n}": lambda m, path, n=n: export(m, path, opset_version=n) for n in (7, 9, 11, 13, 17, 20)},
-    "ONNX from torch.export": lambda m, path: export(m, path, dynamo=True, verbose=False),
-    "symbolic batch": lambda m, path: export(m, path, dynamic_axes={"x": {0: "batch"}}),
-    "ONNX at batch 4": lambda m, path: export(m, path, 4),
-    "ONNX in training": lambda m, path: export(
-        in_training(m), path, training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False
-    ),
-    "weights listed as inputs": lambda m, path: export(m, path, keep_initializers_as_inputs=True),
-    "external data": export_with_external_data,
-}
 
 
 @pytest.mark.parametrize("form", PROGRAM_FILES)
@@ -348,53 +217,6 @@ def test_a_saved_module_of_library_classes(build, tmp_path):
     assert_matches(load(tmp_path / "whole.pt", input_shapes=((1, 3, 32, 32),)), model.float())
 
 
-class Calls:
-    def __init__(self, *call):
-        self.call = call
-
-    def __reduce__(self):
-        return self.call
-
-
-@pytest.mark.parametrize("arch", [None, "net.py:Net"])
-def test_a_pickle_runs_no_code_unless_it_is_trusted(arch, net, tmp_path):
-    torch.save({"state_dict": net.state_dict(), "note": Calls(open, ("ran", "w"))}, "net.pt")
-    assert re.search(r"io\.open.*--trust-pickle", refusal("net.pt", arch=arch))
-    assert not (tmp_path / "ran").exists()
-    load("net.pt", arch="net.py:Net", trust_pickle=True)
-    assert (tmp_path / "ran").exists()
-
-
-def test_a_pickle_cannot_call_even_a_layers_constructor(tmp_path):
-    torch.save(Calls(nn.Conv2d, (3, 4, 1)), tmp_path / "net.pt")
-    assert "cannot be loaded safely" in refusal(tmp_path / "net.pt")
-
-
-def test_a_module_of_the_users_class_needs_the_opt_in(net):
-    torch.save(net, "net.pt")
-    assert re.search(r"net\.Net.*--arch.*--trust-pickle", refusal("net.pt"))
-    assert_matches(load("net.pt", trust_pickle=True), net)
-
-
-class WritesAFile(nn.Module):
-    def forward(self, x):
-        torch.save(x, "written")
-        return x
-
-
-def test_torchscript_that_touches_files_is_refused(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script(WritesAFile()).save("net.pt")
-    assert "--trust-pickle" in refusal("net.pt")
-    assert not (tmp_path / "written").exists()
-
-
-def one_conv(shape=SHAPE, output="y", **weights):
-    return onnx_model(
-        [("Conv", "x,w", output)], shape, outputs=[output], **({"w": constant(2, 3, 1, 1)} | weights)
-    )
-
-
 def test_the_newest_opset_and_odd_names(tmp_path):
     model = one_conv(output="a/b:0")
     model.opset_import[0].version = onnx.defs.onnx_opset_version()
@@ -489,139 +311,6 @@ def test_one_tensor_may_be_returned_twice_and_an_input_as_it_came():
 def test_outputs_end_the_model_early(net):
     assert load(net, outputs=("body",)).graph.arrays["body"] == (1, 4, 3, 4)
     assert "closest are body" in refusal(net, outputs=("bodi",))
-
-
-def zipped(path, name):
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(name, "{}")
-
-
-def dynamically_quantized(model):
-    return torch.ao.quantization.quantize_dynamic(model)
-
-
-def save_with_nan(model, path):
-    model.body[0].weight.data[0, 0, 0, 0] = torch.nan
-    export(model, path)
-
-
-QDQ = [("QuantizeLinear", "x,s", "q"), ("DequantizeLinear", "q,s", "y")]
-BAD_FILES = {
-    "is empty": lambda m, path: path.touch(),
-    "Git LFS pointer.*git lfs pull": lambda m, path: path.write_text(
-        "version https://git-lfs.github.com/spec/v1\n"
-    ),
-    "Keras model.*ONNX": lambda m, path: path.write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(99)),
-    "Keras model.*export": lambda m, path: zipped(path, "model.weights.h5"),
-    "TFLite.*tf2onnx": lambda m, path: path.write_bytes(b"\x1c\0\0\0TFL3" + bytes(99)),
-    "web page": lambda m, path: path.write_text("\n<!DOCTYPE html><html>"),
-    "zip archive. Unpack": lambda m, path: zipped(path, "best.pt"),
-    "a folder": lambda m, path: path.mkdir(),
-    "not a model file": lambda m, path: path.write_text("epochs: 3"),
-    "no weights": lambda m, path: torch.save({"epoch": 3}, path),
-    "several models": lambda m, path: torch.save({"G": m.state_dict(), "D": m.state_dict()}, path),
-    "pickle_protocol": lambda m, path: torch.save(m.state_dict(), path, pickle_protocol=4),
-    "already quantized.*QuantizeLinear": lambda m, path: onnx.save(
-        onnx_model(QDQ, SHAPE, s=np.float32(1)), path
-    ),
-    "already quantized.*weights": lambda m, path: torch.save(dynamically_quantized(m).state_dict(), path),
-    "already quantized.*layers": lambda m, path: script(dynamically_quantized(m)).save(path),
-    r"(?s)body\.0.*NaN.*earlier checkpoint": save_with_nan,
-}
-
-
-@pytest.mark.parametrize("message", BAD_FILES)
-def test_a_file_that_is_no_usable_model_is_named_for_what_it_is(message, net, tmp_path):
-    BAD_FILES[message](net, tmp_path / "net.onnx")
-    assert re.search(message, refusal("net.onnx"))
-
-
-@pytest.mark.parametrize("form", ["bare", "old format", "safetensors", "scripted", "exported", "opset 17"])
-def test_a_truncated_file_is_called_that(form, net, tmp_path):
-    (WEIGHT_FILES | PROGRAM_FILES)[form](net, "net.pt2")
-    whole = (tmp_path / "net.pt2").read_bytes()
-    for size in (40, 300, len(whole) // 2, len(whole) - 30):
-        (tmp_path / "cut.pt").write_bytes(whole[:size])
-        assert "truncated or damaged" in refusal("cut.pt", arch="net.py:Net")
-
-
-def with_external_weights(folder, location, dims=(2, 3, 1, 1)):
-    model = one_conv()
-    tensor = TensorProto(name="w", dims=dims, data_type=TensorProto.FLOAT, data_location=TensorProto.EXTERNAL)
-    tensor.external_data.add(key="location", value=str(location))
-    model.graph.initializer[0].CopyFrom(tensor)
-    (folder / "net.onnx").write_bytes(model.SerializeToString())
-    return folder / "net.onnx"
-
-
-def test_external_data_cannot_leave_the_models_folder(tmp_path):
-    folder = tmp_path / "model"
-    (folder / "data").mkdir(parents=True)
-    for path in (tmp_path / "private", folder / "data" / "w"):
-        constant(6).tofile(path)
-    (folder / "link").symlink_to(tmp_path / "private")
-    for location in ("../private", tmp_path / "private", "link", "data/../../private"):
-        assert "outside its folder" in refusal(with_external_weights(folder, location))
-    assert "missing" in refusal(with_external_weights(folder, "lost"))
-    assert_matches(load(with_external_weights(folder, "data/w")))
-
-
-CAPPED = """
-import resource, sys
-from qcompile.quantizer.errors import UserError
-from qcompile.quantizer.importer import ImportOptions, load_model, torch_files
-
-used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
-for path in sys.argv[1:]:
-    try:
-        load_model(path, ImportOptions(sample_shapes=((1, 3, 999, 999),), need_preprocessing=False))
-    except UserError as error:
-        print(" ".join(str(error).split()))
-"""
-
-
-def test_past_a_limit_comes_a_refusal_that_needs_no_memory(tmp_path):
-    def sparse(name, head, size_bytes):
-        with (tmp_path / name).open("wb") as file:
-            file.write(head)
-            file.truncate(size_bytes)
-
-    many = limits.MAX_WEIGHTS + 1
-    sparse("file.pt", b"PK", limits.MAX_FILE_BYTES + 1)
-    sparse("file.onnx", b"\x08", 3 << 30)
-    header = json.dumps({"w": {"dtype": "F32", "shape": [many, 1], "data_offsets": [0, 4 * many]}}).encode()
-    sparse("w.safetensors", len(header).to_bytes(8, "little") + header, 8 + len(header) + 4 * many)
-    torch.save({"w": torch.zeros(1, 1).expand(many, 1)}, tmp_path / "w.pt")
-    with_external_weights(tmp_path, "w.safetensors", (many,))
-    chain = [("Relu", f"t{k}" if k else "x", f"t{k + 1}") for k in range(limits.MAX_NODES + 1)]
-    models = {
-        "nodes.onnx": onnx_model(chain, SHAPE, outputs=[chain[-1][2]]),
-        "input.onnx": one_conv((1, 3, 20_000, 20_000)),
-        "tensor.onnx": onnx_model([("Resize", "x,,s", "y")], SHAPE, s=np.float32([1, 1, 1e4, 1e4])),
-        "constant.onnx": onnx_model(
-            [("ConstantOfShape", "s", "c"), ("Add", "x,c", "y")], SHAPE, s=[10**9, 1, 1, 1]
-        ),
-    }
-    for name, model in models.items():
-        onnx.save(model, tmp_path / name)
-    torch.save(nn.Conv2d(3, 999, 1), tmp_path / "wide.pt")
-    expected = {
-        "wide.pt": f"{limits.MAX_TENSOR_VALUES:,} values",
-        "file.pt": "limit is 4 GiB",
-        "file.onnx": "limit is 2 GiB",
-        **dict.fromkeys(("w.safetensors", "w.pt", "net.onnx"), f"limit is {limits.MAX_WEIGHTS:,}"),
-        "nodes.onnx": f"limit is {limits.MAX_NODES:,}",
-        **dict.fromkeys(
-            ("input.onnx", "tensor.onnx", "constant.onnx"), f"{limits.MAX_TENSOR_VALUES:,} values"
-        ),
-    }
-    run = subprocess.run(
-        [sys.executable, "-c", CAPPED, *expected], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr
-    for line, message in zip(run.stdout.splitlines(), expected.values(), strict=True):
-        assert message in line
 
 
 @needs_shared
