@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from quantization_peers import PEERS, Classifier, onnx_classifier
@@ -122,6 +123,26 @@ def table_row(tool: str, folder: Path) -> str:
     return f"| {folder.name} | {tool} | {kl:.3g} | {change:+.2f} | {costs} |"
 
 
+def scoring_row(folder: Path) -> str:
+    """CPU milliseconds an image on one thread: the best of five turns each."""
+    import onnxruntime
+
+    from qcompile.quantizer import storage
+    from qcompile.quantizer.reference import Reference
+
+    pixels = np.load(folder.parent / "val.npy")[:32]
+    images, options = normalise(pixels), onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    reference = Reference(storage.load(folder / "qcompile.safetensors"), threads=1)
+    jobs = (
+        lambda: reference.run({"input": pixels}),
+        lambda: [session.run(None, {"input": image[None]}) for image in images],
+    )
+    seconds = np.min([[timeit(job, timer=time.process_time, number=1) for job in jobs] for _ in range(5)], 0)
+    return f"| {folder.name} | {' | '.join(f'{1000 * x / len(pixels):.1f}' for x in seconds)} |"
+
+
 def compare(arguments: argparse.Namespace, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     if not (work / "labels.npy").exists():
@@ -140,6 +161,10 @@ def compare(arguments: argparse.Namespace, work: Path) -> None:
                 print(f"| {name} | {tool} | failed |\n{child.stderr[-2000:]}", flush=True)
             else:
                 print(table_row(tool, folder), flush=True)
+    if "qcompile" in arguments.tools:
+        print("\n| CPU milliseconds an image | Integer reference | onnxruntime, FP32 |\n|---|---|---|")
+        for name in arguments.models:
+            print(scoring_row(work / name), flush=True)
 
 
 def main() -> None:

@@ -184,7 +184,9 @@ class _Writer:
         zeros = np.repeat(zero.reshape(node.groups, -1), len(node.weight) // node.groups, axis=0)
         bias = node.bias + (node.weight.sum((2, 3), dtype=np.int64) * zeros).sum(axis=1)
         limits = np.iinfo(self.graph.maps[node.inputs[0]].dtype)
-        largest = largest_sum(node, self.graph, bias, limits.min - zero.max(), limits.max - zero.min())
+        largest = largest_sum(
+            node, self.graph, bias, limits.min - int(zero.max()), limits.max - int(zero.min())
+        )
 
         if largest <= _FLOAT32_INTEGERS:
             value = self._qdq_sum(node, zero, bias, attributes)

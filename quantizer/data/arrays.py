@@ -54,8 +54,9 @@ def mapped(
     size_bytes = os.stat(file if isinstance(file, Path) else file.fileno()).st_size
     if size_bytes - offset < math.prod(shape) * dtype.itemsize:
         raise EOFError("it is cut short")
-    view = partial(np.memmap, file, dtype, "r", offset, shape, "F" if fortran else "C")
-    return Stored(shape, dtype, view if math.prod(shape) else partial(np.empty, shape, dtype))
+    if not math.prod(shape):
+        return Stored(shape, dtype, lambda: np.empty(shape, dtype))
+    return Stored(shape, dtype, lambda: np.memmap(file, dtype, "r", offset, shape, "F" if fortran else "C"))
 
 
 def is_idx_images(path: Path) -> bool:
