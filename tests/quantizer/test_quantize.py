@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from qcompile.quantizer import storage
+from qcompile.quantizer.calibration import _summarise, _summarise_on_gpu
 from qcompile.quantizer.data import open_dataset
 from qcompile.quantizer.errors import UserError
 from qcompile.quantizer.int_graph import Conv
@@ -133,3 +134,8 @@ def test_a_full_gpu_leaves_calibration_to_the_cpu(monkeypatch, tmp_path):
         storage.save(quantized(graph).graph, tmp_path / str(has_gpu))
         assert bool(refused) == has_gpu
     assert (tmp_path / "True").read_bytes() == (tmp_path / "False").read_bytes()
+
+
+def test_the_gpus_summary_of_a_map_is_the_cpus():
+    values = torch.randn(500, 7, generator=torch.Generator().manual_seed(0)).clamp(min=-0.5).round(decimals=1)
+    np.testing.assert_allclose(_summarise_on_gpu(values), _summarise(values.numpy()), rtol=1e-5)
