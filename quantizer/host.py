@@ -358,8 +358,8 @@ def operations(node: Host) -> int:
 def run(node: Host, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """The node's output as float32 `(frames, *shape)`. A constant in `arrays` needs no frame axis."""
     step = operator(node)
-    inputs = [
-        np.asarray(arrays[name], np.float32).reshape(-1, *shape)
+    inputs = [  # numpy's order of summing, and so its rounding, follows the layout
+        np.ascontiguousarray(arrays[name], np.float32).reshape(-1, *shape)
         for name, shape in zip(node.inputs, step.input_shapes(), strict=True)
     ]
     frames = max(len(array) for array in inputs)

@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from qcompile.quantizer import kernels, reference_layers
-from qcompile.quantizer.graph import Input, ToArray, ToMap, Window
+from qcompile.quantizer import host, kernels, reference_layers
+from qcompile.quantizer.graph import Host, Input, ToArray, ToMap, Window
 from qcompile.quantizer.int_graph import MAX_SHIFT, Conv, IntGraph, Product, Slope, Table, Tensor
 from qcompile.quantizer.reference import Reference
 
@@ -150,3 +150,10 @@ def test_the_largest_products_do_not_saturate(monkeypatch, signed):
     weight = np.tile(np.array([127, -127], np.int8), (4608, 1))
     product = kernels.MatrixProduct(weight)(np.full((5, 4608), 255, np.uint8))
     assert product.tolist() == [[4608 * 127 * 127, -4608 * 127 * 127]] * 5
+
+
+def test_a_float_sum_does_not_depend_on_how_its_array_lies_in_memory():
+    sizes = {"op": "sum", "outer": 50, "size": 96, "inner": 1, "shape": (50,)}
+    node = Host(name="sum", inputs=("x",), output="y", kind="reduce", attributes=sizes)
+    x = np.random.default_rng(0).normal(size=(1, 50, 96)).astype(np.float32)
+    np.testing.assert_array_equal(host.run(node, {"x": np.asfortranarray(x)}), host.run(node, {"x": x}))
