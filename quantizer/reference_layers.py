@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
+from numpy.lib.stride_tricks import sliding_window_view
 
 from qcompile.quantizer import kernels
 from qcompile.quantizer.graph import Window
@@ -20,6 +20,7 @@ from qcompile.quantizer.int_graph import (
     Tensor,
     weight_digits,
 )
+from qcompile.quantizer.overflow import largest_sum
 
 _INT16 = np.iinfo(np.int16)
 _CENTRE = {"uint8": 128, "int8": 0, "int16": 128}
@@ -31,10 +32,6 @@ _VECTOR_VALUES = 128  # rows handed to a kernel are made at least this long, whe
 
 def _pixels_together(channels: int, width: int) -> int:
     return next((n for n in range(-(-_VECTOR_VALUES // channels), width) if width % n == 0), width)
-
-
-def _largest(dtype: str) -> int:
-    return max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
 
 
 def _value_digits(values: np.ndarray) -> list[tuple[int, np.ndarray]]:
@@ -60,13 +57,9 @@ def _pad(values: np.ndarray, pads: tuple[int, int, int, int], fill: np.ndarray |
 
 def _windows(padded: np.ndarray, window: Window) -> np.ndarray:
     """A view of shape (frames, rows, columns, kernel height, kernel width, channels)."""
-    frame, *steps, channel = padded.strides
-    size = [(padded.shape[1 + axis] - window.extent(axis)) // window.stride[axis] + 1 for axis in (0, 1)]
-    apart = (
-        step * by for both in (window.stride, window.dilation) for step, by in zip(steps, both, strict=True)
-    )
-    shape = (len(padded), *size, *window.kernel, padded.shape[3])
-    return as_strided(padded, shape, (frame, *apart, channel), writeable=False)
+    view = sliding_window_view(padded, (window.extent(0), window.extent(1)), axis=(1, 2))
+    view = view[:, :: window.stride[0], :: window.stride[1], :, :: window.dilation[0], :: window.dilation[1]]
+    return view.transpose(0, 1, 2, 4, 5, 3)
 
 
 def max_pool(window: Window, values: np.ndarray) -> np.ndarray:
@@ -180,8 +173,8 @@ class Convolution:
         source, result = graph.maps[node.inputs[0]], graph.maps[node.output]
         self._node, self._result = node, result
         gain = 0 if node.operand_shift is None else 1 << node.operand_shift.astype(np.int64)
-        largest = _largest(source.dtype) * np.abs(node.weight).sum((1, 2, 3), np.int64) + np.abs(node.bias)
-        narrow = np.max(largest + gain * _largest(graph.maps[node.inputs[-1]].dtype)) < _NARROW
+        limits = np.iinfo(source.dtype)
+        narrow = largest_sum(node, graph, node.bias, limits.min, limits.max) < _NARROW
         depthwise = node.weight.shape[1] == 1 and node.groups == len(node.weight)
         self._sums = (_DepthwiseSums if depthwise else _MatrixSums)(
             node, graph, np.int32 if narrow else np.int64
